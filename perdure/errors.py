@@ -1,0 +1,193 @@
+"""Every error that Perdure raises.
+
+PerdureError
+├── ConfigurationError           a tool, agent, skill or setting is wrong
+│   ├── UnknownAgentError
+│   └── WrongStoreError
+├── InvalidInputError            a message, id, cursor or file is wrong
+│   ├── TooLargeError
+│   └── NothingToResumeError
+├── NotFoundError                no such session, turn or approval request, for this owner
+├── NotAllowedError              the principal lacks the role
+├── ConflictError                the session's state rules the request out
+│   ├── SessionBusyError
+│   └── AlreadyDecidedError
+├── UnavailableError             Temporal or the store cannot be reached
+├── ToolCallError                raised by a tool: the model sees the text and can try again
+├── OutcomeUnknown               raised by a tool: its effect may or may not have happened
+├── ApprovalRequiredError        `agent.run` met a call that nobody can decide
+├── BudgetExceededError
+├── AgentCodeError               a hook, callback or instructions function raised
+└── ModelError
+    ├── ModelConnectionError, ModelRateLimitError, ModelServerError, ModelTimeoutError    retried
+    ├── ModelAuthError, ModelBadRequestError, ModelContextLengthError
+    └── ModelOutputError
+        └── ModelOutputTruncatedError
+"""
+
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+
+from perdure.text import shorten, well_formed
+
+
+class PerdureError(Exception):
+    pass
+
+
+class ConfigurationError(PerdureError, ValueError):
+    pass
+
+
+class UnknownAgentError(ConfigurationError):
+    pass
+
+
+class WrongStoreError(ConfigurationError):
+    pass
+
+
+class InvalidInputError(PerdureError, ValueError):
+    pass
+
+
+class TooLargeError(InvalidInputError):
+    pass
+
+
+class NothingToResumeError(InvalidInputError):
+    pass
+
+
+class NotFoundError(PerdureError, LookupError):
+    pass
+
+
+class NotAllowedError(PerdureError):
+    pass
+
+
+class ConflictError(PerdureError):
+    pass
+
+
+class SessionBusyError(ConflictError):
+    pass
+
+
+class AlreadyDecidedError(ConflictError):
+    pass
+
+
+class UnavailableError(PerdureError):
+    pass
+
+
+class ToolCallError(PerdureError):
+    pass
+
+
+class OutcomeUnknown(PerdureError):
+    pass
+
+
+class ApprovalRequiredError(PerdureError):
+    pass
+
+
+class BudgetExceededError(PerdureError):
+    pass
+
+
+class AgentCodeError(PerdureError):
+    pass
+
+
+class ModelError(PerdureError):
+    """A model call failed. `retry_after` is the wait in seconds that the provider asked for."""
+
+    retryable: bool = False
+
+    def __init__(
+        self,
+        message: str = "",
+        *,
+        retryable: bool | None = None,
+        retry_after: float | None = None,
+        status: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        if retryable is not None:
+            self.retryable = retryable
+        self.retry_after = retry_after
+        self.status = status
+
+
+class ModelConnectionError(ModelError):
+    retryable = True
+
+
+class ModelRateLimitError(ModelError):
+    retryable = True
+
+
+class ModelServerError(ModelError):
+    retryable = True
+
+
+class ModelTimeoutError(ModelError):
+    retryable = True
+
+
+class ModelAuthError(ModelError):
+    pass
+
+
+class ModelBadRequestError(ModelError):
+    pass
+
+
+class ModelContextLengthError(ModelError):
+    pass
+
+
+class ModelOutputError(ModelError):
+    pass
+
+
+class ModelOutputTruncatedError(ModelOutputError):
+    pass
+
+
+class Failure(BaseModel, frozen=True):
+    """An error as data, so that a client can raise what a worker raised."""
+
+    type: str
+    message: str
+    retryable: bool = False
+    retry_after: float | None = None
+    status: int | None = None
+
+    @classmethod
+    def of(cls, error: PerdureError) -> Self:
+        # A user's subclass may not exist in the client, so its nearest ancestor here stands in.
+        kind = next(base for base in type(error).__mro__ if base.__module__ == __name__)
+        fields = ("retryable", "retry_after", "status") if isinstance(error, ModelError) else ()
+        message = well_formed(shorten(str(error), 8000))
+        return cls(type=kind.__name__, message=message, **{name: getattr(error, name) for name in fields})
+
+    def to_error(self) -> PerdureError:
+        kind: type[PerdureError] = globals().get(self.type, PerdureError)
+        if issubclass(kind, ModelError):
+            return kind(
+                self.message, retryable=self.retryable, retry_after=self.retry_after, status=self.status
+            )
+        return kind(self.message)
+
+
+def explain(error: ValidationError) -> str:
+    """Name each wrong field and its cause, without echoing the input."""
+    faults = error.errors(include_url=False, include_input=False)
+    lines = [": ".join(filter(None, (".".join(map(str, f["loc"])), f["msg"]))) for f in faults[:10]]
+    return "; ".join(lines) + (f"; and {len(faults) - 10} more" if len(faults) > 10 else "")
