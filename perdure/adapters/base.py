@@ -6,9 +6,9 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import aclosing, nullcontext, suppress
+from contextlib import aclosing, suppress
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import httpx
 
@@ -63,7 +63,7 @@ class HttpModel(ABC):
 
     _key: ClassVar[str]
     """This adapter's key in `provider_data`."""
-    _refused_reasoning: ClassVar[str | None] = None
+    _refused_reasoning: ClassVar[str] = "(?!)"
     """How the provider words a refusal of the reasoning that was sent back to it."""
 
     def __post_init__(self) -> None:
@@ -78,7 +78,7 @@ class HttpModel(ABC):
     def _service(self) -> Service: ...
 
     @abstractmethod
-    def _url(self, base: httpx.URL) -> httpx.URL: ...
+    async def _url(self) -> httpx.URL: ...
 
     @abstractmethod
     def _body(self, history: History, tools: Sequence[ToolDefinition]) -> Json: ...
@@ -89,7 +89,8 @@ class HttpModel(ABC):
     def _valid_id(self) -> re.Pattern[str]:
         return re.compile(r"[A-Za-z0-9_-]{1,64}")
 
-    async def _headers(self, key: str | None) -> dict[str, str]:
+    async def _headers(self) -> dict[str, str]:
+        key = self._api_key()
         return {"authorization": f"Bearer {key}"} if key else {}
 
     async def aclose(self) -> None:
@@ -101,7 +102,7 @@ class HttpModel(ABC):
     ) -> AsyncIterator[Delta]:
         url, headers = httpx.URL(), httpx.Headers()
         try:
-            url = self._url(self._base())
+            url = await self._url()
             headers = await self._all_headers(url)
             target = {"model": self.model, "endpoint": digest(public_url(url))}
             history = prepare(messages, self._key, target, self._valid_id())
@@ -116,7 +117,7 @@ class HttpModel(ABC):
                     break
                 except ModelBadRequestError as error:
                     # The loop's retry would send the same reasoning again, and the session would be stuck.
-                    if started or not re.search(self._refused_reasoning or "(?!)", str(error), re.IGNORECASE):
+                    if started or not re.search(self._refused_reasoning, str(error), re.IGNORECASE):
                         raise
                     history = history.without_reasoning()
                     if self._request(url, headers, history, tools).content == request.content:
@@ -143,11 +144,14 @@ class HttpModel(ABC):
         key = next(filter(None, found), "").strip()
         if not (key.isascii() and key.isprintable()):
             raise ModelAuthError("The API key holds a character that no key has. Copy it again.")
-        if not key and service.needs_key and not self.base_url and not self.headers:
-            if self._custom_url().rstrip("/") in ("", service.url):
-                raise ModelAuthError(
-                    f"There is no API key. Set {service.key_variables[0]}, or pass api_key=."
-                )
+        own_endpoint = not self.base_url and self._custom_url().rstrip("/") in ("", service.url)
+        if (
+            not key
+            and service.needs_key
+            and own_endpoint
+            and not credentials_in(httpx.URL(), self.headers or {})
+        ):
+            raise ModelAuthError(f"There is no API key. Set {service.key_variables[0]}, or pass api_key=.")
         return key or None
 
     async def _all_headers(self, url: httpx.URL) -> httpx.Headers:
@@ -156,7 +160,7 @@ class HttpModel(ABC):
             headers["authorization"] = (
                 "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
             )
-        headers.update(await self._headers(self._api_key()))
+        headers.update(await self._headers())
         headers.update({name: value.strip() for name, value in (self.headers or {}).items()})
         return headers
 
@@ -171,34 +175,21 @@ class HttpModel(ABC):
         return httpx.Request("POST", url, headers=headers, content=content, extensions={"timeout": _TIMEOUT})
 
     async def _exchange(self, request: httpx.Request, reader: Reader) -> AsyncGenerator[Delta, None]:
-        async with (
-            nullcontext(self.transport) if self.transport else connections.borrow(request.url) as carrier
-        ):
-            async with aclosing(await carrier.handle_async_request(request)) as response:
-                if not response.is_success:
-                    raise failures.from_response(response, await _start_of(response))
-                framer, chunks, reading = Framer(), response.aiter_bytes(), _Reading(reader)
+        reading = _Reading(reader)
+        async with connections.send(request, self.transport) as response:
+            if not response.is_success:
+                raise failures.from_response(response, await _start_of(response))
+            async with aclosing(cast(AsyncGenerator[bytes, None], response.aiter_bytes())) as chunks:
                 try:
                     async for chunk in chunks:
-                        for delta in reading.of(framer.feed(chunk)):
+                        for delta in reading.feed(chunk):
                             yield delta
                         if reader.ended:
                             await _drain(chunks)
                             break
-                    else:
-                        for delta in reading.of(framer.close()):
-                            yield delta
-                except httpx.TransportError:
-                    # A server that fails in mid-stream often says why, and then drops the connection.
-                    for delta in reading.of(framer.close()):
-                        yield delta
-                    if not reader.finish:
-                        raise
-                finally:
-                    await chunks.aclose()  # type: ignore[attr-defined]
-        if not reader.finish:
-            raise failures.from_early_end(bytes(framer.stray), had_events=reading.had_events)
-        for delta in reader.flush():
+                except httpx.TransportError as error:
+                    reading.severed = error
+        for delta in reading.close():
             yield delta
 
     def _last_delta(self, reader: Reader, target: Json, *, afresh: bool) -> Delta:
@@ -222,16 +213,31 @@ class HttpModel(ABC):
         return error
 
 
-@dataclass
 class _Reading:
-    """Hands events to a reader, and raises the errors among them."""
+    """Takes a response's bytes to a reader as events, and raises the errors among them."""
 
-    reader: Reader
-    had_events: bool = False
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.severed: Exception | None = None
+        self._framer = Framer()
+        self._had_events = False
 
-    def of(self, events: Iterable[Json]) -> Iterator[Delta]:
+    def feed(self, chunk: bytes) -> Iterator[Delta]:
+        return self._read(self._framer.feed(chunk))
+
+    def close(self) -> Iterator[Delta]:
+        # Also after a severed connection: a server that fails often says why, and then hangs up.
+        if not self.reader.ended:
+            yield from self._read(self._framer.close())
+        if not self.reader.finish:
+            raise self.severed or failures.from_early_end(
+                bytes(self._framer.stray), had_events=self._had_events
+            )
+        yield from self.reader.flush()
+
+    def _read(self, events: Iterable[Json]) -> Iterator[Delta]:
         for event in events:
-            self.had_events = True
+            self._had_events = True
             if failures.reports_error(event):
                 raise failures.from_report(event)
             try:

@@ -11,7 +11,7 @@ import time
 import urllib.request
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext
 
 import httpx
 
@@ -45,7 +45,17 @@ _idle: dict[asyncio.AbstractEventLoop, _Idle] = {}
 
 
 @asynccontextmanager
-async def borrow(url: httpx.URL) -> AsyncIterator[httpx.AsyncBaseTransport]:
+async def send(request: httpx.Request, own: httpx.AsyncBaseTransport | None) -> AsyncIterator[httpx.Response]:
+    """Open a response, through the caller's own transport or else a shared connection."""
+    async with (
+        nullcontext(own) if own else _borrow(request.url) as transport,
+        aclosing(await transport.handle_async_request(request)) as response,
+    ):
+        yield response
+
+
+@asynccontextmanager
+async def _borrow(url: httpx.URL) -> AsyncIterator[httpx.AsyncBaseTransport]:
     loop = asyncio.get_running_loop()
     if (idle := _idle.get(loop)) is None:
         for closed in [other for other in list(_idle) if other.is_closed()]:

@@ -27,7 +27,8 @@ from perdure.model import UnreadableReplyError
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|exceeds? the (model's )?(available )?context"
     r"|maximum (context|prompt) length|prompt (is )?too long|input token count.{0,40}exceeds the maximum"
-    r"|reduce the length of the messages|exceeds? context limit|longer than the (maximum model|context) length",
+    r"|reduce the length of the messages|exceeds? context limit|input is too long"
+    r"|longer than the (maximum model|context) length",
     re.IGNORECASE,
 )
 # Never the word "quota": limits that lift within a minute use it too.

@@ -36,6 +36,11 @@ class History:
     messages: list[tuple[ChatMessage, Json]]
     reasoning_refused: bool = False
 
+    def opened_by_the_user(self) -> list[tuple[ChatMessage, Json]]:
+        """For APIs that refuse a conversation that is empty or starts with the model."""
+        opened = self.messages and self.messages[0][0].role == "user"
+        return self.messages if opened else [(ChatMessage("user", NO_TEXT), {}), *self.messages]
+
     def without_reasoning(self) -> "History":
         return History(self.system, [(message, {}) for message, _ in self.messages], reasoning_refused=True)
 
@@ -121,10 +126,12 @@ def parts_of(message: ChatMessage, kept: Json) -> Iterator[tuple[str | ToolCall 
             yield (message.tool_calls[part["call"]] if "call" in part else None), extra
 
 
-def with_attachments_after_results(history: History) -> Iterator[tuple[ChatMessage, Json]]:
+def with_attachments_after_results(
+    messages: list[tuple[ChatMessage, Json]],
+) -> Iterator[tuple[ChatMessage, Json]]:
     """For APIs whose tool results hold only text. Nothing may come between the results of a step."""
     waiting: list[ChatMessage] = []
-    for message, kept in history.messages:
+    for message, kept in messages:
         if message.role != "tool":
             yield from ((held, {}) for held in waiting)
             waiting = []

@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from perdure.adapters.base import HttpModel, Service
+import httpx
+
+from perdure.adapters.base import HttpModel, Service, endpoint
 from perdure.errors import ConfigurationError
 
 SERVERS = {
@@ -31,7 +33,8 @@ _DOMAIN = re.compile(r"\w+://[^/?#]*?([\w-]+\.\w+)(?::\d+)?(?:[/?#]|$)")
 
 @dataclass(eq=False, kw_only=True)
 class OpenAIStyleModel(HttpModel):
-    """
+    """The settings that the two APIs share.
+
     Attributes:
         server: Whose habits to follow, and whose URL and key to use by default. Unset, the URL tells.
         reasoning_effort: Such as "none", "low" or "high".
@@ -61,9 +64,12 @@ class OpenAIStyleModel(HttpModel):
             return replace(service, key_variables=SERVERS[_DOMAINS[domain[1]]].key_variables)
         return service
 
-    async def _headers(self, key: str | None) -> dict[str, str]:
-        return {"api-key": key} if key and self._server() == "azure" else await super()._headers(key)
+    async def _headers(self) -> dict[str, str]:
+        if self._server() == "azure" and (key := self._api_key()):
+            return {"api-key": key}
+        return await super()._headers()
 
-    def _api_root(self) -> str:
-        """Azure's portal gives out the address of a resource, with no path."""
-        return "/openai/v1" if self._server() == "azure" and self._base().path == "/" else ""
+    def _endpoint(self, path: str) -> httpx.URL:
+        base = self._base()
+        # Azure's portal gives out the address of a resource, with no path.
+        return endpoint(base, f"/openai/v1{path}" if self._server() == "azure" and base.path == "/" else path)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import httpx
 
 from perdure.adapters import failures
-from perdure.adapters.base import endpoint
 from perdure.adapters.chat_calls import CallAssembler
 from perdure.adapters.framing import DONE, Json
 from perdure.adapters.history import (
@@ -46,8 +45,8 @@ class OpenAIChatModel(OpenAIStyleModel):
     _key = "openai_chat"
     _refused_reasoning = r"thought.signature|signature.{0,20}thinking|invalid_encrypted_content"
 
-    def _url(self, base: httpx.URL) -> httpx.URL:
-        return endpoint(base, self._api_root() + "/chat/completions")
+    async def _url(self) -> httpx.URL:
+        return self._endpoint("/chat/completions")
 
     def _is_mistral(self) -> bool:
         return self._server() == "mistral" or bool(_MISTRAL_MODEL.search(self.model))
@@ -83,7 +82,7 @@ class OpenAIChatModel(OpenAIStyleModel):
             yield {"role": "system", "content": history.system}
         # Mistral's chat template, where others host it, refuses a user's message right after a result.
         needs_bridge, previous = server is None and self._is_mistral(), ""
-        for message, kept in with_attachments_after_results(history):
+        for message, kept in with_attachments_after_results(history.messages):
             if message.role == "assistant":
                 yield self._assistant(message, kept, server)
             elif message.role == "tool":
@@ -214,7 +213,7 @@ class _ChatReader(Reader):
         if self._refused:
             self.set_finish("content_filter")
         yield from self._tags.flush()
-        if fragments := list(self._calls.flush(cut=self.finish in ("length", "content_filter"))):
+        if fragments := list(self._calls.flush(cut=self.was_cut)):
             yield Delta(tool_calls=fragments)
         self.calls = len(self._calls.calls)
         if any(extras := [call.extra_content for call in self._calls.calls]):

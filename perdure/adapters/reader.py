@@ -40,6 +40,10 @@ class Reader(ABC):
         """What was held back until the reply was complete."""
         return ()
 
+    @property
+    def was_cut(self) -> bool:
+        return self.finish in ("length", "content_filter")
+
     def finish_reason(self) -> FinishReason | None:
         if self.finish in ("stop", "tool_calls", "unknown") and self.calls:
             return "tool_calls"
@@ -47,7 +51,7 @@ class Reader(ABC):
 
     def set_finish(self, reason: FinishReason) -> None:
         """A later "stop" does not undo a cut."""
-        if self.finish not in ("length", "content_filter", "error"):
+        if not self.was_cut:
             self.finish = reason
 
     def count(self, usage: Mapping[str, Any] | None, prefix: str = "") -> None:
@@ -62,9 +66,9 @@ class Reader(ABC):
         return sum(self.counts.get(name, 0) for name in names)
 
     def text(self, text: str | None) -> Iterator[Delta]:
-        """Text that continues the last part of the layout, if that is text."""
+        """Text that continues the last part of the layout, if that is plain text."""
         if text:
-            if not self.layout or "text" not in self.layout[-1]:
+            if not self.layout or self.layout[-1].keys() != {"text"}:
                 self.layout.append({"text": 0})
             self.layout[-1]["text"] += len(text)
             yield Delta(content=text)
