@@ -104,10 +104,11 @@ def _read(file: Path) -> tuple[dict[Any, Any], str]:
         line = parts[1].count("\n") + 2 + (error.problem_mark.line if error.problem_mark else 0)
         raise ConfigurationError(
             f"{file}, line {line}: the front matter is not valid YAML: {error.problem}. "
-            "A value that holds ': ' or starts with punctuation needs quotes."
+            "Put a plain space after each key's colon. A value that holds ': ' needs quotes."
         ) from None
     except (yaml.YAMLError, ValueError) as error:
-        raise ConfigurationError(f"{file}: the front matter is not valid YAML: {error}") from None
+        cause = str(error).partition("\n")[0]
+        raise ConfigurationError(f"{file}: the front matter is not valid YAML: {cause}.") from None
     if not isinstance(header, dict):
         raise ConfigurationError(f"{file}: the front matter must have the keys 'name' and 'description'.")
     return header, parts[3].strip()
