@@ -81,6 +81,11 @@ class Reply:
             if self._size > MAX_BYTES:
                 raise ModelOutputError(f"The model's reply is over the limit of {MAX_BYTES >> 20} MB.")
 
+    def drop_calls(self) -> None:
+        if self._calls:
+            self._calls.clear()
+            self._provider_data.clear()  # It may hold the calls too, for replay.
+
     @property
     def text(self) -> str:
         return well_formed("".join(self._content))

@@ -1,0 +1,224 @@
+"""The process that runs agents."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from importlib.metadata import version
+from typing import Any, Self, TypedDict, Unpack
+
+from temporalio.client import Client as TemporalClient
+from temporalio.worker import UnsandboxedWorkflowRunner
+from temporalio.worker import Worker as TemporalWorker
+
+from perdure.activities import AgentActivities, Runtime
+from perdure.activities.cast import Cast, Defaults
+from perdure.agent import ModelSource, Runnable, refuse_duplicates, resolve_model
+from perdure.errors import ConfigurationError, PerdureError
+from perdure.injection import Providers
+from perdure.link import STORE_TAG, Link
+from perdure.log import logger
+from perdure.plans import task_queue
+from perdure.policies import TurnBudget, require_positive
+from perdure.results import AgentInfo
+from perdure.store import catalog
+from perdure.workflows import SessionWorkflow
+
+SWEEP_SECONDS, SWEEP_BATCH = 1.0, 200
+MODEL_GRACE_SECONDS = 1.0
+
+
+class WorkerOptions(TypedDict, total=False):
+    """Attributes:
+    default_model, budget: For agents that set none.
+    dependencies, container: Providers by parameter name, and a Dishka container, for tools.
+    max_model_calls: Model calls at once, over all of this worker's agents. The default is no own limit.
+    max_activities: Model and tool calls at once, for each agent. The default is 1,000.
+    drain_seconds: How long running tools get to finish at shutdown. The default is 30.
+    idle_seconds: The quiet spell after which a session's workflow completes. The default is 60.
+    max_history_events: Continue as new at this length. By default Temporal says when.
+    """
+
+    default_model: ModelSource | None
+    budget: TurnBudget | None
+    dependencies: Mapping[str, Any] | None
+    container: Any
+    max_model_calls: int | None
+    max_activities: int
+    drain_seconds: float
+    idle_seconds: float
+    max_history_events: int | None
+
+
+_LIMITS = ("max_model_calls", "max_activities", "idle_seconds", "max_history_events")
+
+
+class Worker:
+    """Serves agents until it is stopped. Start as many as the load needs, on the same Temporal and store.
+
+    Args:
+        temporal: An address, or your own client. By default Temporal's variables and profiles decide.
+        store: The store's address. By default `PERDURE_STORE`.
+    """
+
+    def __init__(
+        self,
+        *agents: Runnable,
+        temporal: TemporalClient | str | None = None,
+        store: str | None = None,
+        **options: Unpack[WorkerOptions],
+    ) -> None:
+        if unknown := options.keys() - WorkerOptions.__annotations__.keys():
+            raise ConfigurationError(f"Worker has no option {unknown.pop()!r}.")
+        if not agents:
+            raise ConfigurationError("A worker needs at least one agent.")
+        require_positive("Worker", **{name: options.get(name) for name in _LIMITS})  # type: ignore[arg-type]
+        model = options.get("default_model")
+        defaults = Defaults(
+            None if model is None else resolve_model(model),
+            options.get("budget") or TurnBudget(),
+            Providers(options.get("dependencies"), options.get("container")),
+        )
+        self._casts = [Cast(agent, defaults) for agent in agents]
+        self.agent_names = [cast.name for cast in self._casts]
+        refuse_duplicates("The worker", "agent", self.agent_names)
+        for member in (member for cast in self._casts for member in cast.everyone()):
+            if member.model_source is None:
+                raise ConfigurationError(
+                    f"Agent {member.agent.name!r} has no model, and the worker has no default_model."
+                )
+        self._temporal, self._store, self._options = temporal, store, options
+        self._stopping = asyncio.Event()
+        self._serving: asyncio.Task[None] | None = None
+        self.ready = asyncio.Event()
+        """Set while the worker polls for work."""
+
+    async def run(self) -> None:
+        """Serve until `stop` is called or this is cancelled. Either way, running tools are drained first."""
+        self._stopping.clear()
+        serving = asyncio.create_task(self._serve())
+        try:
+            await asyncio.shield(serving)
+        finally:
+            self.stop()
+            await serving
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def __aenter__(self) -> Self:
+        self._stopping.clear()
+        self._serving = asyncio.create_task(self._serve())
+        ready = asyncio.create_task(self.ready.wait())
+        try:
+            await asyncio.wait((self._serving, ready), return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            await self.__aexit__()
+            raise
+        finally:
+            ready.cancel()
+        if self._serving.done():
+            self._serving.result()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stop()
+        if self._serving:
+            await self._serving
+
+    async def _serve(self) -> None:
+        options = self._options
+        async with AsyncExitStack() as stack:
+            link = await Link.open(self._temporal, self._store)
+            stack.push_async_callback(link.store.close)
+            stack.push_async_callback(self._close_resources)
+            await link.store.db.write(partial(catalog.register, agents=[_info(cast) for cast in self._casts]))
+            runtime = Runtime(
+                link.store,
+                options.get("max_model_calls") or 1_000_000,
+                options.get("idle_seconds", 60),
+                options.get("max_history_events"),
+            )
+            stack.push_async_callback(runtime.leases.close)
+            for chore in (runtime.keep_heartbeats(), self._sweep(link)):
+                stack.callback(asyncio.create_task(chore).cancel)
+            await self._poll(runtime, [self._temporal_worker(link, runtime, cast) for cast in self._casts])
+
+    def _temporal_worker(self, link: Link, runtime: Runtime, cast: Cast) -> TemporalWorker:
+        return TemporalWorker(
+            link.temporal,
+            task_queue=task_queue(cast.name),
+            workflows=[SessionWorkflow],
+            activities=AgentActivities(runtime, cast).all(),
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            identity=f"{os.getpid()}@{socket.gethostname()}{STORE_TAG}{link.store.id}",
+            build_id=f"perdure-{version('perdure')}",  # The default hashes every module, which is slow.
+            max_concurrent_activities=self._options.get("max_activities", 1000),
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),  # A dead worker stalls that long.
+            max_heartbeat_throttle_interval=timedelta(seconds=1.5),
+            graceful_shutdown_timeout=timedelta(seconds=self._options.get("drain_seconds", 30)),
+        )
+
+    async def _poll(self, runtime: Runtime, workers: list[TemporalWorker]) -> None:
+        running = [asyncio.create_task(worker.run()) for worker in workers]
+        stopping = asyncio.create_task(self._stopping.wait())
+        self.ready.set()
+        logger(agents=self.agent_names, store=runtime.store.db.name).info("worker started")
+        await asyncio.wait([*running, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        self.ready.clear()
+        runtime.closing = True
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self._options.get("drain_seconds", 30)
+        logger(running_tools=len(runtime.tool_runs)).info("worker stopping")
+        # A tool cannot be redone, so it gets the whole drain. A model call can, on another worker.
+        abandon = loop.call_later(MODEL_GRACE_SECONDS, runtime.abandon_model_calls)
+        await asyncio.gather(
+            *(w.shutdown() for w, task in zip(workers, running, strict=True) if not task.done())
+        )
+        abandon.cancel()
+        if runtime.tool_runs:
+            _, late = await asyncio.wait(runtime.tool_runs, timeout=max(deadline - loop.time(), 0))
+            for task in late:
+                task.cancel()
+            if late:
+                logger().warning(
+                    f"{len(late)} tool calls outlasted the drain, so their outcomes are unknown."
+                )
+        await asyncio.gather(*running)
+
+    async def _sweep(self, link: Link) -> None:
+        """Finish what dead clients and terminated workflows left half done."""
+        names, database = self.agent_names, link.store.db
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            try:
+                await database.write(partial(catalog.report_alive, agents=names))
+                stalled = await database.write(partial(catalog.take_stalled, agents=names, limit=SWEEP_BATCH))
+                for each in stalled:
+                    with suppress(LookupError, ConfigurationError):  # Deleted, or for its client to report.
+                        await (link.finish_deleting if each.deleted else link.tend)(each.session)
+            except PerdureError as error:
+                logger().warning(str(error))
+            except Exception:
+                logger().exception("The sweep for stalled sessions failed.")
+
+    async def _close_resources(self) -> None:
+        for member in (member for cast in self._casts for member in cast.everyone()):
+            for resource in (member.model_source, *member.toolsets):
+                if close := getattr(resource, "aclose", None):
+                    await close()
+
+
+def _info(cast: Cast) -> AgentInfo:
+    members = cast.members.values()
+    return AgentInfo(
+        name=cast.name,
+        description=cast.lead.agent.description,
+        tools=sorted({name for member in members for name in member.standard}),
+        optional_tools=sorted({name for member in members for name in member.optional}),
+        seen_at=datetime.now(UTC),
+    )

@@ -1,0 +1,20 @@
+"""python -m support.worker READY_FILE MODULE:ATTR...   WORKER_OPTIONS holds options as JSON."""
+
+import asyncio
+import json
+import os
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+
+from perdure import Worker
+
+
+async def main(ready, *targets):
+    async with Worker(*map(resolve_name, targets), **json.loads(os.environ.get("WORKER_OPTIONS", "{}"))):
+        Path(ready).touch()
+        await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
