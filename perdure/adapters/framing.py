@@ -121,8 +121,8 @@ class Framer:
             self._json_lines = True
             yield from self._events(value)
         else:
-            # A lone brace opens an indented document. Any other bad line is a cut only if it is the last.
-            self._json_lines = self._json_lines and line.strip() != b"{"
+            # A lone bracket opens an indented document. Any other bad line is a cut only if it is the last.
+            self._json_lines = self._json_lines and line.strip() not in (b"{", b"[", b"[{")
             _grow(self._document, line.strip())
 
     def _end(self, buffer: bytearray, name: bytes) -> Iterator[Json]:

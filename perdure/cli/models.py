@@ -13,6 +13,7 @@ ModelName = Annotated[
     str, typer.Argument(help="PROVIDER:MODEL, or MODULE:FUNCTION that builds an adapter from a transport.")
 ]
 BaseUrl = Annotated[str | None, typer.Option(help="Where the provider's API is served.")]
+Temperature = Annotated[float | None, typer.Option(help="0 makes a small model more dependable.")]
 Tools = Annotated[bool, typer.Option(help="Make the tool call and its follow-up too.")]
 
 
@@ -20,10 +21,11 @@ def check_model(
     model: ModelName,
     recorded: Annotated[Path | None, typer.Option(help="Play this recording, and call no server.")] = None,
     base_url: BaseUrl = None,
+    temperature: Temperature = None,
     tools: Tools = True,
 ) -> None:
     """Check an adapter against the model contract, with three calls to the model."""
-    factory = _factory(model, base_url, offline=recorded is not None)
+    factory = _factory(model, offline=recorded is not None, base_url=base_url, temperature=temperature)
     if not _check(factory, live=recorded is None, recorded=recorded, expects_tool_calls=tools):
         raise typer.Exit(1)
 
@@ -32,15 +34,15 @@ def record(
     model: ModelName,
     path: Annotated[Path, typer.Argument(help="The JSON file to write.")],
     base_url: BaseUrl = None,
+    temperature: Temperature = None,
     tools: Tools = True,
 ) -> None:
     """Record the calls of check-model, without credentials, so that it can run offline."""
     from perdure.testing import RecordingTransport
 
+    factory = _factory(model, offline=False, base_url=base_url, temperature=temperature)
     recorder = RecordingTransport()
-    ok = _check(
-        _factory(model, base_url, offline=False), live=True, transport=recorder, expects_tool_calls=tools
-    )
+    ok = _check(factory, live=True, transport=recorder, expects_tool_calls=tools)
     if not any(exchange.status < 300 for exchange in recorder.exchanges):
         typer.echo(f"No call succeeded, so {path} was not written.", err=True)
         raise typer.Exit(1)
@@ -66,16 +68,16 @@ def _check(factory: Callable[..., Any], **options: Any) -> bool:
     return report.ok
 
 
-def _factory(model: str, base_url: str | None, *, offline: bool) -> Callable[..., Any]:
+def _factory(model: str, *, offline: bool, **settings: Any) -> Callable[..., Any]:
     import pkgutil
 
     from perdure.adapters import PROVIDERS, from_name
 
     if model.partition(":")[0] in PROVIDERS:
         key = "no-key-is-needed" if offline else None
-        return lambda transport: from_name(model, base_url=base_url, api_key=key, transport=transport)
-    if base_url:
-        raise typer.BadParameter(f"--base-url needs PROVIDER:MODEL, with one of {', '.join(PROVIDERS)}.")
+        return lambda transport: from_name(model, api_key=key, transport=transport, **settings)
+    if any(value is not None for value in settings.values()):
+        raise typer.BadParameter(f"--base-url and --temperature need a provider: {', '.join(PROVIDERS)}.")
     sys.path.insert(0, str(Path.cwd()))
     try:
         factory: Callable[..., Any] = pkgutil.resolve_name(model)

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import json
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,7 +55,7 @@ class ScriptedModel:
     async def _next_item(self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition]) -> Any:
         serving = current_model_call.get()
         place = serving.number if serving else len(self.calls)
-        self.calls.append(ScriptedCall(deepcopy(list(messages)), deepcopy(list(tools))))
+        self.calls.append(ScriptedCall(list(messages), list(tools)))
         if self._function:
             item = self._function(messages, tools) if self._takes_tools else self._function(messages)
             return await item if inspect.isawaitable(item) else item

@@ -1,0 +1,117 @@
+import asyncio
+import re
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import pytest
+from wire_kit import ASK, chat, collect, sse, text_reply
+
+from perdure.adapters import OpenAIChatModel, connections
+from perdure.errors import ModelConnectionError
+
+
+class Server:
+    """Runs on a loop of its own. A request for the model "slow" gets one event, and then silence."""
+
+    def __init__(self):
+        self.accepted = self.open = 0
+        self.changed = threading.Condition()
+
+    def count(self, change):
+        with self.changed:
+            self.accepted += change > 0
+            self.open += change
+            self.changed.notify_all()
+
+    def wait_until_all_closed(self):
+        with self.changed:
+            assert self.changed.wait_for(lambda: self.open == 0, timeout=30)
+
+    async def serve(self, reader, writer):
+        self.count(+1)
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                head = await reader.readuntil(b"\r\n\r\n")
+                slow = b'"slow"' in await reader.readexactly(
+                    int(re.search(rb"(?i)content-length: (\d+)", head)[1])
+                )
+                body = (sse(chat(content="a")) if slow else text_reply("openai_chat")).encode()
+                writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(body) + slow, body))
+        writer.close()
+        self.count(-1)
+
+
+@pytest.fixture
+def server():
+    server, loop = Server(), asyncio.new_event_loop()
+    listener = loop.run_until_complete(asyncio.start_server(server.serve, "127.0.0.1", 0, backlog=512))
+    url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+    server.model = lambda name="m": OpenAIChatModel(name, base_url=url, api_key="")
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    yield server
+    loop.call_soon_threadsafe(listener.close)
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+
+
+def test_adapters_share_a_connection_that_closes_with_its_loop(server):
+    kept = server.model()
+
+    async def calls():
+        for model in (kept, server.model(), server.model()):
+            assert (await collect(model)).text == "Sunny."
+
+    for runs in (1, 2):
+        asyncio.run(calls())
+        server.wait_until_all_closed()
+        assert server.accepted == runs
+
+
+async def test_an_adapter_works_again_after_it_is_closed(server):
+    model = server.model()
+    for _ in range(2):
+        await collect(model)
+        await model.aclose()
+        server.wait_until_all_closed()
+    assert server.accepted == 2
+
+
+async def test_connections_that_idle_too_long_are_closed(server, monkeypatch):
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 0)
+    await asyncio.gather(*(collect(server.model()) for _ in range(5)))
+    await collect(server.model())
+    assert sum(map(len, connections._idle[asyncio.get_running_loop()].by_origin.values())) == 1
+    await server.model().aclose()
+
+
+async def test_hundreds_of_streams_are_open_at_once_and_each_closes_when_left_or_cancelled(server):
+    streams = [server.model("slow").stream(ASK) for _ in range(300)]
+    await asyncio.gather(*map(anext, streams))
+    assert server.open == 300
+    waiting = [asyncio.ensure_future(anext(stream)) for stream in streams[:150]]
+    for stream in streams[150:]:
+        await stream.aclose()
+    for task in waiting:
+        task.cancel()
+    await asyncio.wait(waiting)
+    await asyncio.to_thread(server.wait_until_all_closed)
+
+
+async def test_a_server_that_is_down_is_a_connection_error():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        with pytest.raises(ModelConnectionError, match=address):
+            await collect(OpenAIChatModel("m", base_url=f"http://{address}", api_key=""))
+
+
+def test_importing_the_adapters_and_the_testing_kit_loads_no_extra():
+    code = (
+        "import sys, perdure.adapters, perdure.testing; print({'google.auth', 'pytest'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
