@@ -7,8 +7,9 @@ import os
 import pkgutil
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import wraps
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -145,6 +146,15 @@ def read_skills(path: str | os.PathLike[str]) -> list[Skill]:
     return list(skills.values())
 
 
+def _with_dependencies(get_tools: Callable[..., Any]) -> Callable[..., Sequence[Tool | Callable[..., Any]]]:
+    @wraps(get_tools)
+    def bound(skill: "SkillController") -> list[Tool]:
+        providers = Providers(skill.dependencies)
+        return [as_tool(each).with_providers(providers) for each in get_tools(skill)]
+
+    return bound
+
+
 class SkillController:
     """Instructions and `@tool` methods that an agent always has.
 
@@ -164,15 +174,17 @@ class SkillController:
         super().__init_subclass__(**kwargs)
         if not cls.name:
             cls.name = cls.__name__
+        # An override gets the dependencies too, or the model could write those parameters.
+        if "get_tools" in vars(cls):
+            cls.get_tools = _with_dependencies(cls.get_tools)  # type: ignore[method-assign]
 
-    def get_tools(self) -> Sequence[Tool]:
+    @_with_dependencies
+    def get_tools(self) -> Sequence[Tool | Callable[..., Any]]:
         """The tools among the attributes, in the order of their definition."""
         holders = (*reversed(type(self).__mro__), self)
         names = dict.fromkeys(name for holder in holders for name in vars(holder))
         # A static look comes first, so that no property runs.
-        found = [getattr(self, n) for n in names if isinstance(inspect.getattr_static(self, n), Tool)]
-        providers = Providers(self.dependencies)
-        return [each.with_providers(providers) for each in found]
+        return [getattr(self, n) for n in names if isinstance(inspect.getattr_static(self, n), Tool)]
 
     def get_instructions(self) -> str:
         return inspect.cleandoc(self.instructions)

@@ -145,3 +145,15 @@ def test_a_subclass_inherits_adds_and_removes_tools():
         def extend(self): ...
 
     assert [each.name for each in Trial(1).get_tools()] == ["price", "extend"]
+
+
+async def test_tools_from_an_overridden_get_tools_get_the_dependencies_too():
+    def symbol(currency: str):
+        return currency
+
+    class Extended(Billing):
+        def get_tools(self):
+            return [*super().get_tools(), symbol]
+
+    *_, last = Extended(1).get_tools()
+    assert (last.parameters["properties"], await last.execute({})) == ({}, "EUR")
