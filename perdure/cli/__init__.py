@@ -1,0 +1,39 @@
+"""The `perdure` command."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from perdure.cli import models
+from perdure.cli.common import complain
+from perdure.errors import PerdureError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"perdure {version('perdure')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """AI agents as durable sessions on Temporal."""
+
+
+for command in (models.check_model, models.record):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="perdure")
+    except PerdureError as error:
+        complain(error)
+        raise SystemExit(1) from None
