@@ -64,7 +64,7 @@ class HttpModel(ABC):
     _key: ClassVar[str]
     """This adapter's key in `provider_data`."""
     _refused_reasoning: ClassVar[str] = "(?!)"
-    """How the provider words a refusal of the reasoning that was sent back to it."""
+    """How the provider words a refusal of the reasoning sent back to it. The default never matches."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str) or not self.model.strip():

@@ -26,6 +26,9 @@ class Call:
             return False
         return isinstance(parse("".join(self.arguments).encode(errors="replace")), dict)
 
+    def is_repeated_by(self, arguments: str) -> bool:
+        return arguments.startswith("{") and self.is_whole() and arguments == "".join(self.arguments)
+
 
 class CallAssembler:
     def __init__(self, tool_names: Collection[str]) -> None:
@@ -50,7 +53,7 @@ class CallAssembler:
         if not (id or name or arguments):
             self.attach(fragment.get("extra_content"), call)
             return
-        if call and name and id and id == call.id and [arguments] == call.arguments and call.is_whole():
+        if call and name and id and id == call.id and call.is_repeated_by(arguments):
             return  # The whole call, sent a second time.
         if call is None or self._starts_another(call, id, name, arguments):
             name = name or (call.name if call else "")

@@ -207,3 +207,17 @@ def test_the_command_takes_a_factory_of_the_users_own(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     assert command("check-model", "own_adapter:build", "--recorded", CHAT).exit_code == 0
     assert command("check-model", "own_adapter:missing", "--recorded", CHAT).exit_code == 2
+
+
+async def test_the_adapter_in_the_manual_keeps_the_contract_and_the_manual_lists_every_rule():
+    page = (HERE.parents[1] / "docs/writing-an-adapter.md").read_text()
+    exec(page.split("```python\n")[1].partition("```")[0], example := {})
+    hello, call = (
+        {"text": "Hello", "calls": []},
+        {"id": "1", "name": "get_weather", "arguments": {"city": "Paris"}},
+    )
+    server = ReplayTransport(
+        Exchange(body=json.dumps(r)) for r in (hello, {"text": "", "calls": [call]}, hello)
+    )
+    assert_all_rules_hold(await check_model(example["AcmeModel"], live=True, transport=server))
+    assert all(f"| `{rule}` |" in page for rule in RULES)

@@ -94,6 +94,10 @@ FRAGMENTS = {
         [(0, "x", "add", '{"a":'), (0, "x", "add", "{}"), (0, "", "add", "}"), (0, "", "add")],
         [("add", {"a": {}})],
     ),
+    "fragments, then the whole": (
+        [(0, "x", "add", '{"a"'), (0, "", "", ":1}"), (0, "x", "add", '{"a":1}')],
+        [A],
+    ),
     "a repeated call": ([(0, "x", "add", '{"a":1}'), (0, "x", "add", '{"a":1}')], [A]),
     "twins with no index or id": ([(None, "", "add", '{"a":1}'), (None, "", "add", '{"a":2}')], [A, B]),
     "twins in pieces": (
