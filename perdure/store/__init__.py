@@ -7,6 +7,7 @@ functions that change the two in one transaction, and they are the same for ever
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
@@ -25,9 +26,15 @@ async def connect(url: str) -> Database:
     if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")) not in ("", ":memory:"):
         return await SQLite.open(Path(path).expanduser().absolute())
     scheme, separator, _ = url.partition("://")  # The rest may hold a password.
+    if separator and scheme in ("postgresql", "postgres"):
+        if not find_spec("asyncpg"):
+            raise ConfigurationError("A PostgreSQL store needs asyncpg. Install Perdure's `postgres` extra.")
+        from perdure.store.postgres import Postgres
+
+        return await Postgres.open(url)
     raise ConfigurationError(
         f"The store address {scheme + '://...' if separator else 'has no scheme, so it'} is not usable. "
-        "Use sqlite:///relative/path or sqlite:////absolute/path."
+        "Use sqlite:///relative/path, sqlite:////absolute/path or postgresql://USER:PASSWORD@HOST/DATABASE."
     )
 
 
