@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 from support.kit import Effects, until
+from support.postgres import any_postgres, with_new_schema
+from support.services import NotInstalled
 
 from perdure import Client, Worker
 from perdure.testing.fixtures import fresh_namespace
@@ -14,6 +16,20 @@ from perdure.testing.fixtures import fresh_namespace
 pytest_plugins = ["perdure.testing.fixtures"]
 
 TESTS = Path(__file__).parent
+STORES = {"sqlite_only": ["sqlite"], "postgres_only": ["postgres"], "both_stores": ["sqlite", "postgres"]}
+
+
+def pytest_configure(config):
+    for marker, stores in STORES.items():
+        config.addinivalue_line("markers", f"{marker}: `store_url` is {' and then '.join(stores)}")
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    default = "both_stores" if test.path.is_relative_to(TESTS / "sessions") else None
+    marker = next((mark.name for mark in test.iter_markers() if mark.name in STORES), default)
+    if marker and "store_url" in metafunc.fixturenames:
+        metafunc.parametrize("store_url", STORES[marker], indirect=True)
 
 
 @pytest.fixture
@@ -21,8 +37,20 @@ async def temporal(perdure_temporal_address):
     return await fresh_namespace(perdure_temporal_address)
 
 
+@pytest.fixture(scope="session")
+def postgres_url():
+    try:
+        with any_postgres() as url:
+            yield url
+    except NotInstalled as missing:
+        missing.skip_unless_ci()
+
+
 @pytest.fixture
-def store_url(tmp_path):
+def store_url(request, tmp_path):
+    """An empty store. It is SQLite, unless the test's folder or marker says otherwise."""
+    if getattr(request, "param", "sqlite") == "postgres":
+        return with_new_schema(request.getfixturevalue("postgres_url"))
     return f"sqlite:///{tmp_path / 'store.db'}"
 
 
@@ -66,7 +94,7 @@ def env(temporal, store_url, effects):
 
 @pytest.fixture
 def spawn(env, tmp_path):
-    """`process = await spawn("support.agents:shop")` starts a real worker process, and waits until it polls."""
+    """`process = await spawn("support.agents:shop")` starts a worker process, and waits until it polls."""
     processes = []
 
     async def start(*targets, **variables):
