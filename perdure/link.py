@@ -16,7 +16,7 @@ from perdure import settings
 from perdure.errors import UnavailableError, WrongStoreError
 from perdure.log import logger
 from perdure.plans import TASK_TIMEOUT, WORKFLOW, Note, Start, task_queue
-from perdure.store import Store, catalog, inbox
+from perdure.store import Change, Store, catalog, inbox
 from perdure.store.ledger import Ledger, Snapshot
 
 RPC_TIMEOUT = timedelta(seconds=5)
@@ -66,6 +66,12 @@ class Link:
             await self.signal(session, name, call)
         except UnavailableError as error:
             logger(session_id=session.head.id).warning(f"{error} It is stored, and workers will pass it on.")
+
+    async def interrupt(self, uid: str, stop: Change[bool]) -> bool:
+        stopped, session = await self.store.change(uid, stop)
+        if stopped:
+            await self.nudge(session, "interrupt")
+        return stopped
 
     async def _running_workflow(self, session: Snapshot) -> WorkflowExecutionDescription | None:
         handle = self.temporal.get_workflow_handle(session.head.workflow_id)

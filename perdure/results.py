@@ -12,6 +12,9 @@ from perdure.messages import ChatMessage, FinishReason, Usage
 T = TypeVar("T")
 
 SessionStatus = Literal["idle", "running", "waiting_approval", "interrupted", "failed"]
+TurnStatus = Literal[
+    "queued", "running", "waiting_approval", "completed", "interrupted", "max_steps", "failed"
+]
 
 
 class TurnResult(BaseModel, frozen=True):

@@ -95,8 +95,7 @@ class Session:
         place = Feed("", after)
         while not (session := await persist(self._find)) and follow and not place.seq:
             await asyncio.sleep(CREATION_POLL_SECONDS)
-        if place.seq > (session.seq if session else 0):
-            raise InvalidInputError(f"The cursor {after!r} is past the end of session {self.id!r}.")
+        place.check_within(session.seq if session else 0)
         if session:
             place.uid = session.uid
             with suppress(NotFoundError):
@@ -107,12 +106,8 @@ class Session:
 
     async def interrupt(self) -> bool:
         """Stop the running turn, and hold the queue until `resume` or `send`. False if none was running."""
-        if not (found := await self._find()):
-            return False
-        stopped, session = await self._link.store.change(found.uid, inbox.interrupt)
-        if stopped:
-            await self._link.nudge(session, "interrupt")
-        return stopped
+        found = await self._find()
+        return found is not None and await self._link.interrupt(found.uid, inbox.interrupt)
 
     async def resume(self) -> Turn:
         """Carry on an interrupted, failed or imported turn, with a fresh budget. Repeating it is harmless."""
@@ -135,7 +130,7 @@ class Session:
                 return found
 
     async def approve(self, call_id: str, *, arguments: Mapping[str, Any] | None = None) -> ApprovalRequest:
-        """Let the call run, with any edited arguments. A second decision raises `AlreadyDecidedError`."""
+        """Let the call run, edited or as it is. A second decision raises `AlreadyDecidedError`."""
         request_id = await self._request_for(call_id)
         return await decisions.decide(
             self._link, self.principal, request_id, approve=True, arguments=arguments

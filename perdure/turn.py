@@ -10,7 +10,7 @@ from perdure.errors import UnavailableError
 from perdure.events import Event, FinalEvent
 from perdure.link import Link
 from perdure.memory import FinalStep, messages_of
-from perdure.results import TurnResult
+from perdure.results import TurnResult, TurnStatus
 from perdure.store import feed, inbox, persist, transcript
 from perdure.store.feed import Feed
 from perdure.store.ledger import CHECK_SECONDS
@@ -56,23 +56,51 @@ class Turn:
         self.id, self.session_id = turn_id, session_id
         self._follower = follower
 
+    async def _locate(self, follower: Follower) -> inbox.Place:
+        return await follower.database.read(partial(inbox.locate, uid=follower.uid, turn_id=self.id))
+
+    async def status(self) -> TurnStatus:
+        follower = await self._follower()
+        place = await self._locate(follower)
+        head = place.session.head
+        if place.first_seq is None:
+            return "queued"
+        if head.running and place.session.turn.id == place.turn_id:
+            return "waiting_approval" if head.approvals else "running"
+        ending = place.run_seq and await feed.first_ending(follower.database, follower.uid, place.run_seq)
+        return ending[1].status if ending else "interrupted"  # An imported turn has no recorded ending.
+
+    async def interrupt(self) -> bool:
+        """As `session.interrupt`, but only if this is the turn that is running."""
+        follower = await self._follower()
+        place = await self._locate(follower)
+        return await follower.link.interrupt(
+            follower.uid, partial(inbox.interrupt_turn, turn_id=place.turn_id)
+        )
+
     async def _begun(self, follower: Follower) -> tuple[inbox.Place, int]:
-        locate = partial(inbox.locate, uid=follower.uid, turn_id=self.id)
-        while (place := await persist(lambda: follower.database.read(locate))).run_seq is None:
+        while (place := await persist(lambda: self._locate(follower))).run_seq is None:
             seen = place.session.epoch, place.session.writer
             await follower.until(lambda mark, seen=seen: (mark.epoch, mark.writer) != seen)  # type: ignore[misc]
         return place, place.run_seq
 
-    async def events(self, after: str | None = None) -> AsyncGenerator[Event]:
-        """The turn's events, up to its `FinalEvent`. Leaving early never stops the turn."""
+    async def events(self, after: str | None = None, *, follow: bool = True) -> AsyncGenerator[Event]:
+        """The turn's events, up to its `FinalEvent`. Leaving early never stops the turn.
+
+        Args:
+            follow: Wait for more. With False, stop after the events that there are now.
+        """
         follower = await self._follower()
-        resumed = Feed(follower.uid, after)
+        resumed, now = Feed(follower.uid, after), await persist(lambda: self._locate(follower))
+        resumed.check_within(now.session.seq)
+        if now.run_seq is None and not follow:
+            return
         _, start = await self._begun(follower)
         place = resumed if resumed.seq >= start else Feed(follower.uid, str(start - 1))
         ending = await persist(lambda: feed.first_ending(follower.database, follower.uid, start))
         if ending and place.seq >= ending[0]:
             return
-        async with aclosing(follower.events(place)) as events:
+        async with aclosing(follower.events(place, follow=follow)) as events:
             async for event in events:
                 yield event
                 if isinstance(event, FinalEvent):

@@ -1,6 +1,7 @@
 """The process that runs agents."""
 
 import asyncio
+import itertools
 import os
 import socket
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from importlib.metadata import version
 from typing import Any, Self, TypedDict, Unpack
 
 from temporalio.client import Client as TemporalClient
-from temporalio.worker import UnsandboxedWorkflowRunner
+from temporalio.worker import PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner
 from temporalio.worker import Worker as TemporalWorker
 
 from perdure.activities import AgentActivities, Runtime
@@ -53,6 +54,7 @@ class WorkerOptions(TypedDict, total=False):
     max_history_events: int | None
 
 
+_builds = itertools.count()
 _LIMITS = ("max_model_calls", "max_activities", "idle_seconds", "max_history_events")
 
 
@@ -90,7 +92,7 @@ class Worker:
                 raise ConfigurationError(
                     f"Agent {member.agent.name!r} has no model, and the worker has no default_model."
                 )
-        self._temporal, self._store, self._options = temporal, store, options
+        self.agents, self.temporal, self.store, self.options = agents, temporal, store, options
         self._stopping = asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
         self.ready = asyncio.Event()
@@ -130,9 +132,9 @@ class Worker:
             await self._serving
 
     async def _serve(self) -> None:
-        options = self._options
+        options = self.options
         async with AsyncExitStack() as stack:
-            link = await Link.open(self._temporal, self._store)
+            link = await Link.open(self.temporal, self.store)
             stack.push_async_callback(link.store.close)
             stack.push_async_callback(self._close_resources)
             await link.store.db.write(partial(catalog.register, agents=[_info(cast) for cast in self._casts]))
@@ -155,11 +157,15 @@ class Worker:
             activities=AgentActivities(runtime, cast).all(),
             workflow_runner=UnsandboxedWorkflowRunner(),
             identity=f"{os.getpid()}@{socket.gethostname()}{STORE_TAG}{link.store.id}",
-            build_id=f"perdure-{version('perdure')}",  # The default hashes every module, which is slow.
-            max_concurrent_activities=self._options.get("max_activities", 1000),
+            # The default hashes every module, which is slow. Workers that share a client each need their own.
+            build_id=f"perdure-{version('perdure')}+{next(_builds)}",
+            # Each open poll of a frozen worker swallows a task until it times out, so keep few when idle.
+            workflow_task_poller_behavior=PollerBehaviorAutoscaling(initial=2),
+            activity_task_poller_behavior=PollerBehaviorAutoscaling(initial=2),
+            max_concurrent_activities=self.options.get("max_activities", 1000),
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),  # A dead worker stalls that long.
             max_heartbeat_throttle_interval=timedelta(seconds=1.5),
-            graceful_shutdown_timeout=timedelta(seconds=self._options.get("drain_seconds", 30)),
+            graceful_shutdown_timeout=timedelta(seconds=self.options.get("drain_seconds", 30)),
         )
 
     async def _poll(self, runtime: Runtime, workers: list[TemporalWorker]) -> None:
@@ -172,7 +178,7 @@ class Worker:
         self.ready.clear()
         runtime.closing = True
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + self._options.get("drain_seconds", 30)
+        deadline = loop.time() + self.options.get("drain_seconds", 30)
         logger(running_tools=len(runtime.tool_runs)).info("worker stopping")
         # A tool cannot be redone, so it gets the whole drain. A model call can, on another worker.
         abandon = loop.call_later(MODEL_GRACE_SECONDS, runtime.abandon_model_calls)

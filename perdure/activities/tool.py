@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 import structlog
+from pydantic_core import to_jsonable_python
 
 from perdure.activities.body import Body, Ran
 from perdure.activities.cast import Cast, describe, takes
@@ -147,7 +148,7 @@ class ToolActivity:
 
     async def _carry_out(self, tool: Tool, asked: ToolCall, body: Body, progress: Progress) -> None:
         """Claim, run, record. The worker owns this task, and each write is repeated until it lands."""
-        claim = Claim(secrets.token_hex(8), _fingerprint(tool, asked))
+        claim = Claim(secrets.token_hex(8), _fingerprints(tool, asked))
         with self._runtime.leases.hold(claim.token):
             grant = await persist(lambda: self._change(partial(claims.claim, epoch=self._epoch, claim=claim)))
             if grant is None:
@@ -203,8 +204,8 @@ class ToolActivity:
         if self.call.state == "running":
             asked, _ = await self._inputs(self._store.db)
             self._log.warning(f"The worker that was running tool {asked.name!r} is lost.")
-            fingerprint = _fingerprint(await self._find_tool(), asked)
-            await self._change(partial(claims.reap, seen=seen, fingerprint=fingerprint))
+            fingerprints = _fingerprints(await self._find_tool(), asked)
+            await self._change(partial(claims.reap, seen=seen, fingerprints=fingerprints))
 
     async def _still_waiting(self) -> Outcome | None:
         await self._change(approvals.expire_if_overdue)
@@ -232,9 +233,18 @@ class ToolActivity:
         return outcome
 
 
-def _fingerprint(tool: Tool | ToolResult, asked: ToolCall) -> str | None:
-    """Names a call that must not be repeated. A tool that has gone is assumed to be of that kind."""
-    return None if isinstance(tool, Tool) and tool.idempotent else steps.digest(asked.name, asked.arguments)
+def _fingerprints(tool: Tool | ToolResult, asked: ToolCall) -> frozenset[str]:
+    """Name a call that must not be repeated, as written and as validated, since 7 and "7" are one order.
+
+    A tool that has gone is assumed to be of that kind.
+    """
+    forms = [asked.arguments]
+    if isinstance(tool, Tool):
+        if tool.idempotent:
+            return frozenset()
+        with suppress(Exception):
+            forms.append(to_jsonable_python(tool.validate(asked.arguments)))
+    return frozenset(steps.digest(asked.name, form) for form in forms)
 
 
 async def _look(ledger: Ledger, call: Call) -> None:

@@ -160,8 +160,8 @@ async def take_stalled(tx: Tx, agents: list[str], limit: int) -> list[Stalled]:
     """Sessions that have work due and stand still. The longer one has, the later it comes up again."""
     now = time.time()
     rows = await tx.all(
-        f"SELECT updated_at, deleted, {COLUMNS} FROM sessions WHERE uid IN (SELECT uid FROM sessions"
-        " WHERE check_at < $1 AND agent = ANY($2) ORDER BY check_at LIMIT $3) ORDER BY uid FOR UPDATE",
+        f"SELECT updated_at, deleted, {COLUMNS} FROM sessions WHERE check_at < $1 AND agent = ANY($2)"
+        " ORDER BY check_at LIMIT $3 FOR UPDATE SKIP LOCKED",
         now,
         agents,
         limit,

@@ -19,10 +19,10 @@ MAX_DEPTH = 5
 
 @dataclass(frozen=True)
 class Claim:
-    """`token` names one attempt. `fingerprint` is None for a call that is safe to repeat."""
+    """`token` names one attempt. A call that is safe to repeat has no `fingerprints`."""
 
     token: str
-    fingerprint: str | None
+    fingerprints: frozenset[str]
 
 
 def may_begin(session: Snapshot, epoch: int, call: Call) -> bool:
@@ -34,7 +34,7 @@ async def claim(ledger: Ledger, call: Call, epoch: int, claim: Claim) -> Grant |
         return Grant.of(ledger)
     if not may_begin(ledger, epoch, call):
         return None
-    if claim.fingerprint in ledger.root.turn.unknown:
+    if not claim.fingerprints.isdisjoint(ledger.root.turn.unknown):
         text = (
             "The call was refused: an earlier one with the same arguments has an unknown outcome, "
             "so it may already have taken effect. Check by other means, or tell the user."
@@ -54,12 +54,12 @@ async def finish(ledger: Ledger, call: Call, claim: Claim, until: float, result:
         ledger.add("late", result)
     elif call.state == "running":
         budget.charge(ledger, until)
-        await _conclude(ledger, call, claim.fingerprint, result)
+        await _conclude(ledger, call, claim.fingerprints, result)
 
 
-async def _conclude(ledger: Ledger, call: Call, fingerprint: str | None, result: ToolResult) -> None:
-    if fingerprint and result.error_kind == "outcome_unknown":
-        ledger.root.turn.unknown.append(fingerprint)
+async def _conclude(ledger: Ledger, call: Call, fingerprints: frozenset[str], result: ToolResult) -> None:
+    if result.error_kind == "outcome_unknown":
+        ledger.root.turn.unknown += fingerprints
     await steps.add_result(ledger, call, result)
 
 
@@ -72,22 +72,27 @@ async def release(ledger: Ledger, call: Call, claim: Claim, until: float) -> Non
 
 
 async def renew(tx: Tx, tokens: list[str]) -> None:
-    await tx.run("UPDATE calls SET beat = beat + 1 WHERE state = 'running' AND claim = ANY($1)", tokens)
+    # One locked row must not hold up the rest. Its session is locked too, so nobody can reap it meanwhile.
+    await tx.run(
+        "UPDATE calls SET beat = beat + 1 WHERE (root, id) IN"
+        " (SELECT root, id FROM calls WHERE state = 'running' AND claim = ANY($1) FOR UPDATE SKIP LOCKED)",
+        tokens,
+    )
 
 
-async def reap(ledger: Ledger, call: Call, seen: Call, fingerprint: str | None) -> None:
+async def reap(ledger: Ledger, call: Call, seen: Call, fingerprints: frozenset[str]) -> None:
     """Take away a claim that has not been renewed since it was `seen`."""
     if call.state != "running" or (call.claim, call.beat) != (seen.claim, seen.beat):
         return
     call.claim = None
-    if fingerprint is None and call.attempts - call.failures < MAX_LOST_ATTEMPTS:
+    if not fingerprints and call.attempts - call.failures < MAX_LOST_ATTEMPTS:
         await steps.move(ledger, call, "pending")
         return
     text = (
         "The worker was lost while this call ran, so its outcome is unknown: "
         "it may or may not have taken effect. Do not repeat it."
     )
-    await _conclude(ledger, call, fingerprint, ToolResult.error(call.bare, "outcome_unknown", text))
+    await _conclude(ledger, call, fingerprints, ToolResult.error(call.bare, "outcome_unknown", text))
 
 
 async def show_progress(ledger: Ledger, call: Call, events: list[ToolProgressEvent]) -> None:

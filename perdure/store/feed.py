@@ -35,6 +35,10 @@ class Feed:
         self._pruned = bool(self._skip)
         self._may_show_text = self.seq > 0
 
+    def check_within(self, last: int) -> None:
+        if self.seq > last:
+            raise InvalidInputError(f"The cursor {self.seq} is past the end of the session.")
+
     async def read(self, reader: Reader) -> list[Event]:
         """The next page of events. `more` says whether another is ready. If it raises, it can be repeated."""
         rows = await reader.all(

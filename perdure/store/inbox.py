@@ -85,6 +85,10 @@ async def interrupt(ledger: Ledger, ticket: int | None = None) -> bool:
     return True
 
 
+async def interrupt_turn(ledger: Ledger, turn_id: str) -> bool:
+    return ledger.turn.id == turn_id and await interrupt(ledger)
+
+
 async def take_up(ledger: Ledger, chain: str) -> None:
     """A workflow has heard of every request so far. If another had the turn, that one was terminated."""
     head = ledger.head

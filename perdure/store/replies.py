@@ -20,7 +20,7 @@ from perdure.policies import RetryPolicy
 from perdure.store import budget, inbox, steps, turns
 from perdure.store.database import Tx
 from perdure.store.head import Effort, Verdict
-from perdure.store.ledger import ADD_ENTRY, Ledger
+from perdure.store.ledger import ADD_ENTRY, Ledger, root_of
 
 MAX_LOST_ATTEMPTS = 10
 MAX_FAULTS = 3
@@ -94,10 +94,10 @@ def _drop_draft(ledger: Ledger) -> None:
 async def add_tokens(tx: Tx, batch: Sequence[Tokens]) -> None:
     """Store the tokens of many sessions at once. Those of an attempt that was shut out are dropped."""
     by_writer: Mapping[str, Tokens] = {item.writer: item for item in batch}
-    # Locking in one order keeps two such batches from a deadlock.
+    # A family is locked through its root, and one order keeps two such batches from a deadlock.
     rows = await tx.all(
         "SELECT writer, seq FROM sessions WHERE uid = ANY($1) ORDER BY uid FOR UPDATE",
-        [item.uid for item in batch],
+        [uid for item in batch for uid in {root_of(item.uid), item.uid}],
     )
     current = [(by_writer[writer], seq) for writer, seq in rows if writer in by_writer]
     await tx.many(

@@ -27,7 +27,7 @@ BRISK_POLL, LAZY_POLL, QUIET_SECONDS = 0.002, 0.02, 3
 @cache
 def _translated(sql: str) -> str:
     sql = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
-    return sql.replace("$", "?").replace(" FOR UPDATE", "")
+    return sql.replace("$", "?").replace(" FOR UPDATE", "").replace(" SKIP LOCKED", "")
 
 
 class _Tx:

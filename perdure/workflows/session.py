@@ -111,8 +111,10 @@ class SessionWorkflow:
         task = asyncio.create_task(work)
         await workflow.wait_condition(lambda: task.done() or self._epoch > plan["epoch"])
         if task.done():
-            following = task.result()
-            return following and self._learn(following)
+            if following := task.result():
+                # Not from local activities: they can see a message that is younger than a waiting signal.
+                self._ticket = max(self._ticket, self._learn(following)["ticket"])
+            return following
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
         return None
@@ -148,7 +150,7 @@ class SessionWorkflow:
     def _learn(self, plan: Plan) -> Plan:
         if plan["epoch"] >= self._epoch:
             self._show(plan["status"])
-        self._epoch, self._ticket = max(self._epoch, plan["epoch"]), max(self._ticket, plan["ticket"])
+        self._epoch = max(self._epoch, plan["epoch"])
         return plan
 
     def _show(self, status: str) -> None:

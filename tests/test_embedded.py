@@ -1,0 +1,60 @@
+import io
+import subprocess
+import sys
+
+import pytest
+from support.kit import call
+
+import perdure
+from perdure import Agent, Approval, ApprovalRequiredError, ConflictError, print_events, tool
+from perdure.testing import ScriptedModel
+
+
+@tool(needs_approval=Approval(role="manager"))
+def refund(order: int) -> str:
+    return f"refunded \x1b[2J{order}"
+
+
+def reply(messages):
+    return messages[-1].content.splitlines()[0] if messages[-1].role == "tool" else call("refund", order=7)
+
+
+agent = Agent(model=ScriptedModel(reply), tools=[refund])
+
+
+async def test_agent_run_answers_and_a_callback_decides_approvals():
+    assert await agent.run("Refund.", approve=lambda request: {"order": 8}) == "refunded \x1b[2J8"
+    with pytest.raises(ApprovalRequiredError, match="'refund' needs approval"):
+        await agent.run("Refund.")
+
+
+async def test_printed_events_cannot_drive_the_terminal():
+    out = io.StringIO()
+    answer = await print_events(agent.run("Refund.", stream=True, approve=lambda _: True), file=out)
+    assert answer == "refunded \x1b[2J7"
+    assert '-> refund({"order": 7})' in out.getvalue() and "\x1b" not in out.getvalue()
+
+
+async def test_a_local_stack_keeps_a_waiting_turn_from_one_run_to_the_next_and_locks_its_folder(tmp_path):
+    manager = perdure.Principal(roles=["manager"])
+    client = await perdure.local(agent, path=tmp_path)
+    async for event in client.session(agent, "s").stream("Refund.", id="t"):
+        if event.type == "approval":
+            break
+    with pytest.raises(ConflictError, match="Another embedded stack"):
+        await perdure.local(agent, path=tmp_path)
+    await client.close()
+    async with perdure.local(agent, path=tmp_path) as client:
+        await client.approve(event.request.id, principal=manager)
+        assert (await client.session(agent, "s").turn("t").result()).status == "completed"
+
+
+def test_importing_perdure_loads_no_server_or_extra_and_leaves_logging_alone():
+    code = (
+        "import logging, sys, structlog, perdure;"
+        "assert not logging.root.handlers and not structlog.is_configured();"
+        "print(*{name.split('.')[0] for name in sys.modules})"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "temporalio" in loaded
+    assert not loaded & {"litestar", "uvicorn", "asyncpg", "mcp", "opentelemetry", "a2a", "pytest"}
