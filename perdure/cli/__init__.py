@@ -1,11 +1,13 @@
 """The `perdure` command."""
 
+import io
+import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from perdure.cli import models
+from perdure.cli import approvals, batch, chat, demo, dev, migrate, models, serve, sessions, worker
 from perdure.cli.common import complain
 from perdure.errors import PerdureError
 
@@ -27,11 +29,25 @@ def _options(
     """AI agents as durable sessions on Temporal."""
 
 
-for command in (models.check_model, models.record):
+for command in (
+    demo.demo,
+    dev.dev,
+    chat.chat,
+    worker.worker,
+    serve.serve,
+    batch.batch,
+    migrate.migrate,
+    models.check_model,
+    models.record,
+):
     app.command()(command)
+app.add_typer(sessions.app, name="sessions")
+app.add_typer(approvals.app, name="approvals")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A model may write what the terminal cannot encode.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="perdure")
     except PerdureError as error:

@@ -1,19 +1,25 @@
 """What commands share: the event loop, signals, logging and errors."""
 
 import asyncio
+import json
 import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 
 import typer
+from pydantic_core import from_json, to_jsonable_python
 
 from perdure.cli import logs
 from perdure.client import Client
+from perdure.directory import Directory
+from perdure.errors import InvalidInputError
+from perdure.link import Link
 from perdure.printing import inert
+from perdure.results import Page
 
 T = TypeVar("T")
 
@@ -48,12 +54,55 @@ def run(main: Coroutine[Any, Any, T], *, service: bool = False) -> T:
     return run_loop(main)
 
 
-def with_client(action: Callable[[Client], Awaitable[T]]) -> T:
+def with_client(action: Callable[[Client], Awaitable[T]], *, agent: str | None = None) -> T:
+    """A wrong `agent` is refused before the action begins."""
+
     async def connected() -> T:
-        async with await Client.connect() as client:
+        link = await Link.open(None, None)
+        async with Client(link) as client:
+            if agent is not None:
+                await Directory(link).require(agent)
             return await action(client)
 
     return run(connected())
+
+
+async def first_of(*work: Coroutine[Any, Any, object]) -> None:
+    """Wait for one to end, and cancel the others."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
+async def pages(fetch: Callable[..., Awaitable[Page[T]]]) -> AsyncIterator[T]:
+    after = None
+    while True:
+        page = await fetch(after=after)
+        for item in page:
+            yield item
+        if not (after := page.next):
+            return
+
+
+def json_line(value: object) -> str:
+    """In ASCII, so that no terminal acts on it and no reader splits it."""
+    return json.dumps(to_jsonable_python(value, bytes_mode="base64"))
+
+
+def parse_arguments(text: str) -> dict[str, Any]:
+    try:
+        arguments = from_json(text.encode(errors="surrogateescape"), allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidInputError(f"The arguments are not JSON: {error}.") from None
+    if not isinstance(arguments, dict):
+        raise InvalidInputError('The arguments must be a JSON object, such as {"order": 7}.')
+    return arguments
 
 
 @contextmanager
@@ -67,8 +116,11 @@ def handling(handler: Callable[[int], object], *signals: int) -> Iterator[None]:
             signal.signal(number, earlier)
 
 
-async def until_stopped(main: Coroutine[Any, Any, None]) -> None:
-    """SIGTERM or Ctrl-C cancels `main`, which then cleans up in peace. A second Ctrl-C exits at once."""
+async def until_stopped(main: Coroutine[Any, Any, None], *, hurry: bool = True) -> bool:
+    """SIGTERM or Ctrl-C cancels `main`, which then cleans up in peace. Returns whether it was stopped.
+
+    With `hurry`, a second Ctrl-C exits at once.
+    """
     task, stopping = asyncio.create_task(main), False
 
     def stop(number: int) -> None:
@@ -76,10 +128,11 @@ async def until_stopped(main: Coroutine[Any, Any, None]) -> None:
         if not stopping:
             stopping = True
             task.get_loop().call_soon_threadsafe(task.cancel)
-        elif number == signal.SIGINT:
+        elif hurry and number == signal.SIGINT:
             os._exit(INTERRUPTED)
 
     with handling(stop, signal.SIGINT, signal.SIGTERM):
         await asyncio.wait([task])
     if not task.cancelled():
         task.result()
+    return stopping

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated
+from typing import Annotated, Unpack
 
 import typer
 
 from perdure.agent import Runnable
 from perdure.errors import ConfigurationError
-from perdure.worker import Worker
+from perdure.worker import Worker, WorkerOptions
 
 Targets = Annotated[
     list[str],
@@ -24,15 +24,16 @@ Targets = Annotated[
 ]
 
 
-def load_worker(targets: Sequence[str]) -> Worker:
-    """One worker for all the targets."""
+def load_worker(targets: Sequence[str], **options: Unpack[WorkerOptions]) -> Worker:
+    """One worker for all the targets. `options` replace those of a ready `Worker`."""
     agents: list[Runnable] = []
     for target in targets:
         found = load(target)
         if isinstance(found, Worker):
             if len(targets) > 1:
                 raise ConfigurationError(f"{target} is a Worker, so it must be the only MODULE:ATTR.")
-            return found
+            options = {**found.options, **options}
+            return Worker(*found.agents, temporal=found.temporal, store=found.store, **options)
         for item in found if isinstance(found, list | tuple) else [found]:
             if not isinstance(item, Runnable):
                 raise ConfigurationError(
@@ -40,7 +41,7 @@ def load_worker(targets: Sequence[str]) -> Worker:
                     f"Found: {type(item).__name__}."
                 )
             agents.append(item)
-    return Worker(*agents)
+    return Worker(*agents, **options)
 
 
 def load(target: str) -> object:
