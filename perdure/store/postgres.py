@@ -43,6 +43,17 @@ _EVICT_FROZEN = f"""
     AND state_change < now() - interval '{FROZEN_SECONDS}s'
 """
 _CONFLICTS = asyncpg.DeadlockDetectedError, asyncpg.SerializationError, asyncpg.LockNotAvailableError
+# What asyncpg raises when it is handed a connection that the server has already ended.
+_FOUND_DEAD = asyncpg.InterfaceError, asyncpg.InternalClientError
+_HANG_UPS = (
+    *_FOUND_DEAD,
+    ConnectionResetError,
+    BrokenPipeError,
+    asyncpg.ConnectionDoesNotExistError,
+    asyncpg.AdminShutdownError,
+    asyncpg.IdleSessionTimeoutError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+)
 # Queries write keywords in upper case and tables in lower case.
 _TABLE = re.compile(r"\b(FROM|JOIN|INTO|UPDATE|TABLE|EXISTS|INDEX \w+ ON|DROP INDEX) (?=[a-z])")
 _CREATE_IF_ABSENT = re.compile(r"CREATE TABLE IF NOT EXISTS (\w+)")
@@ -173,7 +184,7 @@ class Postgres:
                     raise _refused(self._url, error) from None
                 if isinstance(error, asyncpg.LockNotAvailableError):
                     await self._evict_frozen()
-                elif spare_connections and _is_hang_up(error):
+                elif spare_connections and isinstance(error, _HANG_UPS):
                     # It may have died long ago, unnoticed, and so may the others.
                     spare_connections -= 1
                     await self._pool.expire_connections()
@@ -187,8 +198,8 @@ class Postgres:
                 yield connection
             except BaseException as error:
                 with suppress(*FAILURES):
-                    if isinstance(error, TimeoutError | asyncio.CancelledError):
-                        connection.terminate()  # It is in the middle of a statement.
+                    if isinstance(error, (*_HANG_UPS, TimeoutError, asyncio.CancelledError)):
+                        connection.terminate()  # It is dead, or in the middle of a statement.
                     elif connection.is_in_transaction():
                         await _roll_back(connection)
                 raise
@@ -250,6 +261,8 @@ async def _is_behind_pooler(url: PostgresUrl) -> bool:
             raise _refused(url, error) from None
         raise malformed() from None
     except FAILURES as error:
+        if isinstance(error, FileNotFoundError) and "ssl" in url.dsn:  # Else it is the server's socket.
+            raise ConfigurationError(f"A certificate or key file for {url.name} does not exist.") from None
         raise (_refused(url, error) if _is_refusal(error) else _unavailable(url.name, error)) from None
     if encoding != "UTF8":
         raise ConfigurationError(f"The store {url.name} has the encoding {encoding}. Perdure needs UTF8.")
@@ -264,22 +277,10 @@ def _is_refusal(error: Exception) -> bool:
     )
 
 
-def _is_hang_up(error: Exception) -> bool:
-    return isinstance(
-        error,
-        ConnectionResetError
-        | BrokenPipeError
-        | asyncpg.InterfaceError
-        | asyncpg.InternalClientError
-        | asyncpg.ConnectionDoesNotExistError
-        | asyncpg.AdminShutdownError
-        | asyncpg.IdleSessionTimeoutError
-        | asyncpg.IdleInTransactionSessionTimeoutError,
-    )
-
-
 def _reason(error: Exception) -> str:
     """Only the first line: PostgreSQL's details can quote a row."""
+    if isinstance(error, _FOUND_DEAD):
+        return f"the connection was lost ({error})"
     return str(error).partition("\n")[0].rstrip(".") or "it did not answer in time"
 
 

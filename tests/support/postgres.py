@@ -8,8 +8,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import asyncpg
+
 from perdure.devserver import free_port
-from support.services import UNPRIVILEGED, Daemon, NotInstalled, from_conda, is_listening, server_folder
+from support.services import (
+    UNPRIVILEGED,
+    Daemon,
+    NotInstalled,
+    from_conda,
+    is_listening,
+    limit_files,
+    server_folder,
+)
 
 PASSWORD = "sesame-7c1f"
 # Without flushes it survives its own crash, though not the machine's.
@@ -29,6 +39,15 @@ def with_new_schema(url):
     return f"{url}?schema=test_{secrets.token_hex(6)}"
 
 
+async def query(url, sql, *args):
+    """On a connection of its own, as an operator would."""
+    connection = await asyncpg.connect(url.partition("?")[0])
+    try:
+        return await connection.fetch(sql, *args)
+    finally:
+        await connection.close()
+
+
 class LocalPostgres:
     """A server from local programs, which a test may stop and start."""
 
@@ -43,8 +62,9 @@ class LocalPostgres:
     def __enter__(self):
         (self.folder / "password").write_text(PASSWORD)
         options = ["--username=tester", "--pwfile=password", "--auth=password", "--no-sync"]
+        options += ["--encoding=UTF8", "--no-locale", "--wal-segsize=1"]
         subprocess.run(
-            [self._programs / "initdb", *options, "--encoding=UTF8", "--no-locale", self.data],
+            [self._programs / "initdb", *options, self.data],
             check=True,
             stdout=subprocess.DEVNULL,
             cwd=self.folder,
@@ -67,6 +87,12 @@ class LocalPostgres:
     def crash(self):
         """No checkpoint is written, so the next start recovers from the log."""
         self._daemon.stop("QUIT")
+
+    async def limit_files(self, size):
+        """For the backends to come, and then for those there are."""
+        limit_files((self.data / "postmaster.pid").read_text().split()[0], size, **UNPRIVILEGED)
+        for (pid,) in await query(self.url, "SELECT pid FROM pg_stat_activity"):
+            limit_files(pid, size, **UNPRIVILEGED)
 
 
 @contextmanager

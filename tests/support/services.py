@@ -51,6 +51,12 @@ def from_conda(package):
     return prefix / "bin"
 
 
+def limit_files(pid, size, **as_user):
+    """Writes past that size fail in the process, as on a full disk. None lifts the limit."""
+    command = ["prlimit", f"--pid={pid}", f"--fsize={size or 'unlimited'}:"]
+    subprocess.run(command, capture_output=True, **as_user)  # It fails if the process has just ended.
+
+
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
