@@ -9,6 +9,7 @@ from typing import Any
 from perdure.errors import (
     ConfigurationError,
     InvalidInputError,
+    NotFoundError,
     PerdureError,
     UnknownAgentError,
     WrongStoreError,
@@ -97,22 +98,17 @@ class Batch:
 
     async def _run(self, index: int, message: str, session_id: str) -> BatchItem:
         session = self._session(session_id)
+        turn = session.turn(TURN_ID)
         try:
-            status = await persist(session.status)
-            if self._retry_failed and status in ("failed", "interrupted"):
-                await persist(session.resume)
-            elif not await persist(lambda: _has_turn(session)):
+            try:
+                status = await persist(turn.status)
+            except NotFoundError:
                 await persist(lambda: session.send(message, id=TURN_ID))
-            return BatchItem(index, message, session_id, result=await session.turn(TURN_ID).result())
+            else:
+                if self._retry_failed and status in ("failed", "interrupted"):
+                    await persist(session.resume)
+            return BatchItem(index, message, session_id, result=await turn.result())
         except (UnknownAgentError, WrongStoreError):  # Every item would fail alike.
             raise
         except PerdureError as error:
             return BatchItem(index, message, session_id, error=error)
-
-
-async def _has_turn(session: Session) -> bool:
-    try:
-        await session.info()
-    except LookupError:
-        return False
-    return True

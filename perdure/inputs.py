@@ -1,6 +1,7 @@
 """Checks on what callers send, made before anything is stored."""
 
 import secrets
+import sys
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
@@ -52,6 +53,17 @@ def checked_text(what: str, text: str, besides: int = 0) -> str:
     return text
 
 
+def _traceparent() -> str | None:
+    """The caller's span, if it uses OpenTelemetry, so that the turn joins its trace."""
+    if "opentelemetry.trace" not in sys.modules:
+        return None
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    carrier: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(carrier)
+    return carrier.get("traceparent")
+
+
 def message_of(text: str, principal: Principal, options: SendOptions, *, steer: bool = False) -> Message:
     if unknown := options.keys() - SendOptions.__annotations__.keys():
         raise TypeError(f"A message has no option {unknown.pop()!r}.")
@@ -73,6 +85,7 @@ def message_of(text: str, principal: Principal, options: SendOptions, *, steer: 
             budget=budget,
             request=options.get("request"),
             has_dynamic_context=bool(extra),
+            traceparent=_traceparent(),
         ),
         extra or None,
         steer=steer,

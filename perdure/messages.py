@@ -1,14 +1,16 @@
 """What goes to a model and what comes back, the same for every provider."""
 
+import dataclasses
 import mimetypes
 from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, with_config
 from pydantic.dataclasses import dataclass
 
 from perdure.errors import InvalidInputError
+from perdure.text import well_formed
 
 Role = Literal["system", "user", "assistant", "tool"]
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "error", "unknown"]
@@ -16,7 +18,8 @@ FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "error"
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 
-@dataclass(frozen=True, config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
+@with_config(ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
+@dataclasses.dataclass(frozen=True)  # Not pydantic's, which would wrap the errors below in its own.
 class Attachment:
     """An image or a PDF, in a user's message or a tool's result."""
 
@@ -25,6 +28,10 @@ class Attachment:
     name: str | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.data, bytes):
+            raise InvalidInputError(f"An attachment's data must be bytes, not {type(self.data).__name__}.")
+        if self.name:
+            object.__setattr__(self, "name", well_formed(self.name))
         if self.media_type not in MEDIA_TYPES:
             raise InvalidInputError(
                 f"The attachment {self.name or ''!r} is {self.media_type}. Use {', '.join(MEDIA_TYPES)}."

@@ -5,7 +5,7 @@ Running workflows hold them in their history: add only optional keys.
 """
 
 from datetime import timedelta
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from perdure.text import shorten
 
@@ -88,6 +88,15 @@ class Note(TypedDict):
     session: str
     ticket: int
     call: NotRequired[str]
+
+
+def remove_previews(result: Any) -> None:
+    """Leave only positions and names in a plan or an outcome."""
+    for part in (result, result.get("then", {})):
+        part.pop("text", None)
+        part.pop("result", None)
+        for call in part.get("calls", ()):
+            call.pop("arguments", None)
 
 
 GONE: Plan = {"next": "gone", "epoch": 0, "ticket": 0, "status": "idle"}

@@ -1,10 +1,10 @@
 """Who owns a session and on whose behalf its tools run."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import GetPydanticSchema
-from pydantic.dataclasses import dataclass
 
 from perdure.errors import InvalidInputError
 
@@ -37,6 +37,10 @@ class Principal:
         for what, value in (("tenant_id", self.tenant_id), ("user_id", self.user_id)):
             if value is not None:
                 checked_id(what, value)
+        for what, names in (("roles", self.roles), ("scopes", self.scopes)):
+            if isinstance(names, str) or not isinstance(names, Collection):
+                raise InvalidInputError(f"The {what} must be a list of names: {names!r}.")
+            object.__setattr__(self, what, tuple(checked_id(what[:-1], name) for name in names))
 
     @property
     def owner(self) -> tuple[str, str]:

@@ -130,7 +130,7 @@ class Session:
                 return found
 
     async def approve(self, call_id: str, *, arguments: Mapping[str, Any] | None = None) -> ApprovalRequest:
-        """Let the call run, edited or as it is. A second decision raises `AlreadyDecidedError`."""
+        """Let the call run, perhaps edited. A second decision raises `AlreadyDecidedError`."""
         request_id = await self._request_for(call_id)
         return await decisions.decide(
             self._link, self.principal, request_id, approve=True, arguments=arguments

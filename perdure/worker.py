@@ -1,24 +1,24 @@
 """The process that runs agents."""
 
 import asyncio
-import itertools
 import os
 import socket
-from collections.abc import Mapping
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from importlib.metadata import version
 from typing import Any, Self, TypedDict, Unpack
 
 from temporalio.client import Client as TemporalClient
-from temporalio.worker import PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner
+from temporalio.runtime import Runtime as TemporalRuntime
+from temporalio.worker import Interceptor, Plugin, PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner
 from temporalio.worker import Worker as TemporalWorker
 
-from perdure.activities import AgentActivities, Runtime
+from perdure.activities import AgentActivities, Runtime, Settings, Telemetry
 from perdure.activities.cast import Cast, Defaults
 from perdure.agent import ModelSource, Runnable, refuse_duplicates, resolve_model
-from perdure.errors import ConfigurationError, PerdureError
+from perdure.errors import ConfigurationError
 from perdure.injection import Providers
 from perdure.link import STORE_TAG, Link
 from perdure.log import logger
@@ -26,9 +26,9 @@ from perdure.plans import task_queue
 from perdure.policies import TurnBudget, require_positive
 from perdure.results import AgentInfo
 from perdure.store import catalog
+from perdure.sweeper import Sweeper
 from perdure.workflows import SessionWorkflow
 
-SWEEP_SECONDS, SWEEP_BATCH = 1.0, 200
 MODEL_GRACE_SECONDS = 1.0
 
 
@@ -41,6 +41,9 @@ class WorkerOptions(TypedDict, total=False):
     drain_seconds: How long running tools get to finish at shutdown. The default is 30.
     idle_seconds: The quiet spell after which a session's workflow completes. The default is 60.
     max_history_events: Continue as new at this length. By default Temporal says when.
+    retention_days: Delete these agents' sessions after that long at rest. By default they are kept.
+    previews: False keeps all content out of Temporal. By default its history shows short previews.
+    interceptors, plugins: For Temporal's worker. Those of your own Temporal client apply too.
     """
 
     default_model: ModelSource | None
@@ -52,10 +55,13 @@ class WorkerOptions(TypedDict, total=False):
     drain_seconds: float
     idle_seconds: float
     max_history_events: int | None
+    retention_days: float | None
+    previews: bool
+    interceptors: Sequence[Interceptor]
+    plugins: Sequence[Plugin]
 
 
-_builds = itertools.count()
-_LIMITS = ("max_model_calls", "max_activities", "idle_seconds", "max_history_events")
+_LIMITS = ("max_model_calls", "max_activities", "idle_seconds", "max_history_events", "retention_days")
 
 
 class Worker:
@@ -108,6 +114,11 @@ class Worker:
             self.stop()
             await serving
 
+    @property
+    def healthy(self) -> bool:
+        """It polls for work, and its store answered lately."""
+        return self.ready.is_set() and self._sweeper.reaches_store
+
     def stop(self) -> None:
         self._stopping.set()
 
@@ -138,14 +149,17 @@ class Worker:
             stack.push_async_callback(link.store.close)
             stack.push_async_callback(self._close_resources)
             await link.store.db.write(partial(catalog.register, agents=[_info(cast) for cast in self._casts]))
-            runtime = Runtime(
-                link.store,
-                options.get("max_model_calls") or 1_000_000,
+            meter = (link.temporal.service_client.config.runtime or TemporalRuntime.default()).metric_meter
+            settings = Settings(
+                options.get("max_model_calls"),
                 options.get("idle_seconds", 60),
                 options.get("max_history_events"),
+                options.get("previews", True),
             )
+            runtime = Runtime(link.store, Telemetry(meter), settings)
             stack.push_async_callback(runtime.leases.close)
-            for chore in (runtime.keep_heartbeats(), self._sweep(link)):
+            self._sweeper = Sweeper(link, self.agent_names, options.get("retention_days"))
+            for chore in (runtime.keep_heartbeats(), self._sweeper.run()):
                 stack.callback(asyncio.create_task(chore).cancel)
             await self._poll(runtime, [self._temporal_worker(link, runtime, cast) for cast in self._casts])
 
@@ -157,8 +171,9 @@ class Worker:
             activities=AgentActivities(runtime, cast).all(),
             workflow_runner=UnsandboxedWorkflowRunner(),
             identity=f"{os.getpid()}@{socket.gethostname()}{STORE_TAG}{link.store.id}",
-            # The default hashes every module, which is slow. Workers that share a client each need their own.
-            build_id=f"perdure-{version('perdure')}+{next(_builds)}",
+            build_id=f"perdure-{version('perdure')}",  # The default hashes every module, which is slow.
+            interceptors=self.options.get("interceptors", ()),
+            plugins=self.options.get("plugins", ()),
             # Each open poll of a frozen worker swallows a task until it times out, so keep few when idle.
             workflow_task_poller_behavior=PollerBehaviorAutoscaling(initial=2),
             activity_task_poller_behavior=PollerBehaviorAutoscaling(initial=2),
@@ -195,22 +210,6 @@ class Worker:
                     f"{len(late)} tool calls outlasted the drain, so their outcomes are unknown."
                 )
         await asyncio.gather(*running)
-
-    async def _sweep(self, link: Link) -> None:
-        """Finish what dead clients and terminated workflows left half done."""
-        names, database = self.agent_names, link.store.db
-        while True:
-            await asyncio.sleep(SWEEP_SECONDS)
-            try:
-                await database.write(partial(catalog.report_alive, agents=names))
-                stalled = await database.write(partial(catalog.take_stalled, agents=names, limit=SWEEP_BATCH))
-                for each in stalled:
-                    with suppress(LookupError, ConfigurationError):  # Deleted, or for its client to report.
-                        await (link.finish_deleting if each.deleted else link.tend)(each.session)
-            except PerdureError as error:
-                logger().warning(str(error))
-            except Exception:
-                logger().exception("The sweep for stalled sessions failed.")
 
     async def _close_resources(self) -> None:
         for member in (member for cast in self._casts for member in cast.everyone()):

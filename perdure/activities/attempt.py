@@ -3,8 +3,9 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -52,13 +53,18 @@ class Attempt:
     ) -> Reply:
         """One model call. With `show`, viewers get its tokens."""
         if self._replies:
-            self._number, _ = await persist(lambda: self.runtime.store.change(self.session.uid, self._count))
+            self._number, _ = await persist(lambda: self.runtime.change(self.session.uid, self._count))
         self._replies.append(reply := Reply())
         current_model_call.set(ModelCall(self.session.uid, self._number))
+        with self.runtime.telemetry.model_call(self.session, model, reply):
+            await self._stream(partial(model.stream, messages, tools), reply, show)
+        return reply
+
+    async def _stream(self, start: Callable[[], AsyncIterator[Delta]], reply: Reply, show: bool) -> None:
         patience, loop, stream = self.member.agent.model_timeout, asyncio.get_running_loop(), None
         try:
             async with asyncio.timeout(patience) as silence:
-                stream = model.stream(messages, tools)
+                stream = start()
                 async for delta in stream:
                     if not isinstance(delta, Delta):
                         raise ModelOutputError(f"The model yielded a {type(delta).__name__}, not a Delta.")
@@ -80,7 +86,6 @@ class Attempt:
                 await close()
         if reply.finish_reason == "error":
             raise ModelOutputError("The provider ended the reply with an error.")
-        return reply
 
     async def _count(self, ledger: Ledger) -> int:
         return replies.count_call(ledger, self._cast.model_key(ledger.turn.agent))
@@ -116,7 +121,7 @@ class Attempt:
             if replies.release(ledger, self.session.writer or "", spending):
                 await record(ledger)
 
-        _, ledger = await persist(lambda: store.change(self.session.uid, change))
+        _, ledger = await persist(lambda: self.runtime.change(self.session.uid, change))
         self.log.debug("model call ended", seconds=round(seconds, 3), status=ledger.head.status)
         plan = await turns.plan(store.db, ledger)
         if self.preview:
@@ -168,7 +173,7 @@ async def attempt(
 
     with runtime.safe_to_redo():
         async with runtime.model_slots:
-            (grant, number), session = await runtime.store.change(job["session"], begin)
+            (grant, number), session = await runtime.change(job["session"], begin)
             if grant is None:
                 return await turns.plan(runtime.store.db, session)
             current = Attempt(runtime, cast, session, grant, number)

@@ -43,6 +43,7 @@ async def call_model(attempt: Attempt) -> Record:
         attempt.preview = preview(f"Discarded. {fault}")
         return partial(_discard, fault=well_formed(shorten(str(fault), 4000)))
     attempt.preview = preview(message.content)
+    attempt.runtime.telemetry.step_kept(agent.name)
     sequential = not agent.parallel_tools or any(
         not tools[call.name].parallel_safe for call in message.tool_calls if call.name in tools
     )
@@ -59,6 +60,8 @@ def _usable(reply: Reply, agent: Agent, effort: Effort) -> ChatMessage:
     if effort.last or reply.finish_reason == "content_filter":
         reply.drop_calls()
     message = reply.message()
+    if reply.finish_reason == "content_filter" and not message.content:
+        raise ModelOutputError("The provider's content filter blocked the prompt or the reply.")
     try:
         to_json(message.provider_data)
     except PydanticSerializationError as error:

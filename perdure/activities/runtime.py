@@ -2,9 +2,11 @@
 
 import asyncio
 import contextvars
+import sys
 from collections import OrderedDict
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -12,34 +14,58 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from perdure.activities.leases import Leases
+from perdure.activities.telemetry import Telemetry
 from perdure.activities.tokens import TokenPump
 from perdure.context import ToolContext
+from perdure.log import logger
 from perdure.messages import ChatMessage
 from perdure.plans import preview
-from perdure.store import Store
+from perdure.store import Change, Store
 from perdure.store.database import T
-from perdure.store.ledger import Snapshot
+from perdure.store.ledger import Ledger, Snapshot
 from perdure.store.transcript import Prompt
 
 HEARTBEAT_SECONDS = 0.75
 CACHED_BYTES, CACHED_SESSIONS = 128 << 20, 1000
 
 
+@dataclass(frozen=True)
+class Settings:
+    """The worker's options that its activities need."""
+
+    max_model_calls: int | None
+    idle_seconds: float
+    max_history_events: int | None
+    previews: bool
+
+
 class Runtime:
-    def __init__(
-        self, store: Store, max_model_calls: int, idle_seconds: float, max_events: int | None
-    ) -> None:
-        self.store = store
-        self.idle_seconds, self.max_events = idle_seconds, max_events
+    def __init__(self, store: Store, telemetry: Telemetry, settings: Settings) -> None:
+        self.store, self.telemetry, self.settings = store, telemetry, settings
         self.tokens = TokenPump(store)
         self.leases = Leases(store.url)
-        self.model_slots = asyncio.Semaphore(max_model_calls)
+        self.model_slots = asyncio.Semaphore(settings.max_model_calls or sys.maxsize)
         self.closing = False
         self.tool_runs: set[asyncio.Task[Any]] = set()
         self._model_calls: set[asyncio.Task[Any]] = set()
         self._beating: dict[object, contextvars.Context] = {}
         self._prompts: OrderedDict[str, Prompt] = OrderedDict()
         self._cached_bytes = 0
+
+    async def change(self, uid: str, change: Change[T]) -> tuple[T, Ledger]:
+        """As `Store.change`, and report the turns that have ended. Only one worker gets each."""
+
+        async def collecting(ledger: Ledger) -> T:
+            ledger.collected = []
+            return await change(ledger)
+
+        result, ledger = await self.store.change(uid, collecting)
+        for run in ledger.collected or ():
+            logger(session_id=run.session_id, turn_id=run.turn_id, agent=run.agent).info(
+                "turn ended", status=run.status
+            )
+            self.telemetry.turn_ended(run)
+        return result, ledger
 
     async def keep_heartbeats(self) -> None:
         """One timer for all activities: a stalled model sends nothing, and a short activity needs no beat."""
@@ -52,11 +78,12 @@ class Runtime:
     @contextmanager
     def heartbeats(self) -> Iterator[None]:
         key = object()
-        self._beating[key] = contextvars.copy_context()
+        if not activity.info().is_local:
+            self._beating[key] = contextvars.copy_context()
         try:
             yield
         finally:
-            del self._beating[key]
+            self._beating.pop(key, None)
 
     def own(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run it apart from its activity, so that no cancellation by Temporal reaches it."""

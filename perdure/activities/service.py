@@ -10,6 +10,7 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
 
 from perdure.activities.attempt import attempt
 from perdure.activities.cast import Cast
@@ -20,10 +21,32 @@ from perdure.activities.tool import ToolActivity
 from perdure.errors import NotFoundError, NothingToResumeError, PerdureError, UnavailableError
 from perdure.log import logger
 from perdure.memory import TaskStep
-from perdure.plans import GONE, Job, Outcome, Plan
+from perdure.plans import GONE, Job, Outcome, Plan, remove_previews
 from perdure.store import Change, catalog, inbox, replies, transcript, turns
 from perdure.store.database import T
 from perdure.store.ledger import Ledger, root_of
+
+WITHHELD = "The text is withheld, because previews are off."
+
+
+async def _without_previews(work: Awaitable[T]) -> T:
+    try:
+        result = await work
+    except (NotFoundError, UnavailableError):
+        raise
+    except ApplicationError as error:
+        raise ApplicationError(
+            WITHHELD,
+            type=error.type,
+            non_retryable=error.non_retryable,
+            next_retry_delay=error.next_retry_delay,
+            category=error.category,
+        ) from None
+    except Exception as error:
+        logger().exception("An activity failed.")
+        raise ApplicationError(WITHHELD, type=type(error).__name__) from None
+    remove_previews(result)
+    return result
 
 
 class AgentActivities:
@@ -52,7 +75,7 @@ class AgentActivities:
             raise try_again("WrongStoreError", fault, min(activity.info().attempt, 30))
         try:
             with self._runtime.heartbeats():
-                return await work()
+                return await (work() if self._runtime.settings.previews else _without_previews(work()))
         except NotFoundError:
             return if_deleted
         except UnavailableError as error:
@@ -68,7 +91,7 @@ class AgentActivities:
 
     async def _keep_books(self, job: Job, change: Change[Any]) -> Plan:
         async def work() -> Plan:
-            _, ledger = await self._store.change(job["session"], change)
+            _, ledger = await self._runtime.change(job["session"], change)
             return await turns.plan(self._store.db, ledger)
 
         return await self._serve(job, work, GONE)
@@ -115,9 +138,10 @@ class AgentActivities:
                 ledger.head.adopt(self._cast.rules)
                 await inbox.take_up(ledger, job["chain"])
 
-        plan: Plan = {**await self._keep_books(job, take_up), "idle_seconds": self._runtime.idle_seconds}
-        if self._runtime.max_events:
-            plan["max_events"] = self._runtime.max_events
+        settings = self._runtime.settings
+        plan: Plan = {**await self._keep_books(job, take_up), "idle_seconds": settings.idle_seconds}
+        if settings.max_history_events:
+            plan["max_events"] = settings.max_history_events
         return plan
 
     @activity.defn

@@ -77,7 +77,7 @@ class ToolActivity:
             call = await steps.get_call(ledger.tx, self._uid, self._call_id)
             return await change(ledger, call), call
 
-        (value, self.call), self.session = await self._store.change(self._uid, on_call)
+        (value, self.call), self.session = await self._runtime.change(self._uid, on_call)
         return value
 
     async def _unless_begun(self, change: Callable[[Ledger, Call], Awaitable[None]]) -> None:
@@ -119,7 +119,13 @@ class ToolActivity:
         if isinstance(tool, AgentTool):
             cast = self._cast.sub_cast(tool.agent)
             return await self._unless_begun(
-                partial(claims.delegate, asked=asked, agent=cast.name, rules=cast.rules)
+                partial(
+                    claims.delegate,
+                    asked=asked,
+                    agent=cast.name,
+                    rules=cast.rules,
+                    traceparent=self._runtime.telemetry.traceparent(self.session),
+                )
             )
         return await asyncio.shield(self._runtime.own(self._carry_out(tool, asked, body, progress)))
 
@@ -155,7 +161,9 @@ class ToolActivity:
                 return
             started = time.monotonic()
             stopped = self._store.until(self._uid, lambda mark: mark.stopping) if tool.cancellable else None
-            ran = await body.run(grant.seconds_left, stopped)
+            with self._runtime.telemetry.tool_run(self.session, asked) as observed:
+                ran = await body.run(grant.seconds_left, stopped)
+                observed.result = ran.result
             seconds = time.monotonic() - started
             self._log.info("tool call ended", error_kind=ran.result.error_kind, seconds=round(seconds, 3))
             await progress.flush()
@@ -224,6 +232,7 @@ class ToolActivity:
             result = self._result or await transcript.read_result(
                 self._store.db, self._uid, self.call.result_seq
             )
+            self._runtime.telemetry.tool_answered(self._member.agent.name, result)
             outcome["result"] = preview(result.content)
             if result.error_kind:
                 outcome["error"] = result.error_kind

@@ -128,6 +128,20 @@ async def tombstone(tx: Tx, uid: str) -> None:
     tx.touched.update(row[0] for row in rows)
 
 
+async def expire(tx: Tx, agents: list[str], seconds: float, limit: int) -> int:
+    """Mark sessions that have been at rest for that long as deleted, for the sweep to finish."""
+    rows = await tx.all(
+        "SELECT uid FROM sessions WHERE agent = ANY($1) AND created_at < $2 AND updated_at < $2"
+        " AND check_at IS NULL AND root = uid LIMIT $3 FOR UPDATE SKIP LOCKED",
+        agents,
+        time.time() - seconds,
+        limit,
+    )
+    for (uid,) in rows:
+        await tombstone(tx, uid)
+    return len(rows)
+
+
 async def purge(tx: Tx, uid: str) -> None:
     for table in ("entries", "turns", "states"):
         await tx.run(f"DELETE FROM {table} WHERE session IN (SELECT uid FROM sessions WHERE root = $1)", uid)
@@ -170,7 +184,9 @@ async def take_stalled(tx: Tx, agents: list[str], limit: int) -> list[Stalled]:
         "UPDATE sessions SET check_at = $2 WHERE uid = $1 AND check_at IS NOT NULL",
         [(row[2], now + min(max((now - row[0]) / 2, CHECK_SECONDS), MAX_CHECK_SECONDS)) for row in rows],
     )
-    return [Stalled(Snapshot(row[2:]), bool(row[1])) for row in rows if now - row[0] >= CHECK_SECONDS]
+    return [
+        Stalled(Snapshot(row[2:]), bool(row[1])) for row in rows if row[1] or now - row[0] >= CHECK_SECONDS
+    ]
 
 
 async def register(tx: Tx, agents: Sequence[AgentInfo]) -> None:

@@ -100,7 +100,9 @@ async def show_progress(ledger: Ledger, call: Call, events: list[ToolProgressEve
         ledger.announce(event)
 
 
-async def delegate(ledger: Ledger, call: Call, asked: ToolCall, agent: str, rules: Rules) -> None:
+async def delegate(
+    ledger: Ledger, call: Call, asked: ToolCall, agent: str, rules: Rules, traceparent: str | None
+) -> None:
     """Give the call to a sub-agent, or resume the one that an interrupt stopped. Its ending is the result."""
     if len(ledger.lineage) > MAX_DEPTH:
         text = f"Sub-agents may nest at most {MAX_DEPTH} deep. Do this task yourself."
@@ -122,7 +124,7 @@ async def delegate(ledger: Ledger, call: Call, asked: ToolCall, agent: str, rule
     call.attempts += 1
     await steps.move(ledger, call, "delegated")
     child = await ledger.relative(uid)
-    terms = Terms(principal=turn.terms.principal, request=turn.terms.request)
+    terms = Terms(principal=turn.terms.principal, request=turn.terms.request, traceparent=traceparent)
     if child.head.turn:
         child.turn.terms = terms
         await turns.restart(child)

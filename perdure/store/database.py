@@ -1,6 +1,6 @@
 """The seam between the store's logic and a database.
 
-Queries are written once, in PostgreSQL's dialect: `$1`, `= ANY($1)` for a list, and `FOR UPDATE [SKIP LOCKED]`.
+Queries are written once, in PostgreSQL's dialect: `$1`, `= ANY($1)` for a list, `FOR UPDATE [SKIP LOCKED]`.
 """
 
 from collections.abc import Callable, Coroutine, Iterable, Sequence

@@ -1,5 +1,7 @@
 """Where a session stands. It is stored as JSON in the session's row, and its size does not grow with age."""
 
+import time
+
 from pydantic import BaseModel, Field
 
 from perdure.context import RequestInfo
@@ -19,6 +21,7 @@ class Terms(BaseModel, frozen=True):
     budget: TurnBudget | None = None
     request: RequestInfo | None = None
     has_dynamic_context: bool = False
+    traceparent: str | None = None
 
 
 class Rules(BaseModel, frozen=True):
@@ -81,6 +84,7 @@ class Turn(BaseModel):
     first_seq: int
     agent: str
     terms: Terms
+    started_at: float = Field(default_factory=time.time)
     ending: Ending | None = None
     stopping: bool = False
     resuming: bool = False
@@ -94,6 +98,22 @@ class Turn(BaseModel):
     @property
     def resumable(self) -> bool:
         return self.ending in ("interrupted", "failed")
+
+
+class EndedRun(BaseModel, frozen=True):
+    """An ending, kept until one worker collects it for metrics and traces. Clients end turns too."""
+
+    uid: str
+    session_id: str
+    turn_id: str
+    agent: str
+    epoch: int
+    status: Ending
+    error_type: str | None
+    usage: Usage | None
+    started_at: float
+    ended_at: float
+    traceparent: str | None
 
 
 class OpenStep(BaseModel):
@@ -151,6 +171,7 @@ class Head(BaseModel):
     steps: int = 0
     draft: int | None = None
     approvals: int = 0
+    ended: list[EndedRun] = Field(default_factory=list)
     unreported: list[tuple[int, int]] = Field(default_factory=list)
     compact: bool = False
     compacted: int = 0

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from perdure.errors import NotFoundError
 from perdure.events import BaseEvent
 from perdure.store.database import Reader, Row, Tx
-from perdure.store.head import Head, Turn
+from perdure.store.head import EndedRun, Head, Turn
 
 CHECK_SECONDS = 2.0
 """How long a session with work due may stand still before a worker asks Temporal about it."""
@@ -84,6 +84,8 @@ class Ledger(Snapshot):
         self._family[self.uid] = self
         self._stored = tuple(row[1:])
         self._entries: list[Row] = []
+        self.collected: list[EndedRun] | None = None
+        """Where a worker has set a list, saving moves the family's endings into it."""
 
     @staticmethod
     async def open(tx: Tx, uid: str) -> "Ledger":
@@ -119,6 +121,9 @@ class Ledger(Snapshot):
         self.check_at = time.time() + CHECK_SECONDS
 
     async def save(self) -> None:
+        if self.collected is not None:
+            self.collected += self.root.head.ended
+            self.root.head.ended = []
         for ledger in self._family.values():
             await ledger._save_own()
 

@@ -3,6 +3,8 @@
 Other modules record what happened. `settle` then draws the consequences, in the same transaction.
 """
 
+import time
+
 from pydantic_core import from_json
 
 from perdure.errors import Failure, PerdureError
@@ -12,10 +14,11 @@ from perdure.messages import ChatMessage
 from perdure.plans import PREVIEW_BYTES, Plan, preview
 from perdure.store import approvals, steps
 from perdure.store.database import Reader
-from perdure.store.head import Effort, Spent, Terms, Turn, Verdict
+from perdure.store.head import Effort, EndedRun, Spent, Terms, Turn, Verdict
 from perdure.store.ledger import Ledger, Snapshot
 from perdure.text import shorten
 
+MAX_UNCOLLECTED = 50
 MAX_PLANNED_CALLS = 200
 """A wider batch goes out in slices, which keeps it under Temporal's limits on payloads and activities."""
 
@@ -80,6 +83,7 @@ async def restart(ledger: Ledger) -> None:
     """Carry on an interrupted or failed turn, with a fresh budget."""
     turn = ledger.turn
     turn.ending, turn.resuming, turn.spent, turn.effort = None, False, Spent(), Effort()
+    turn.started_at = time.time()
     turn.spent.clock_start = ledger.root.turn.spent.clock
     if turn.verdict and turn.verdict.status == "failed":
         turn.verdict = None
@@ -101,6 +105,20 @@ async def end(ledger: Ledger, verdict: Verdict) -> None:
         answer=verdict.answer or shown, status=verdict.status, usage=turn.usage, error=verdict.error
     )
     ledger.add("final", final)
+    run = EndedRun(
+        uid=ledger.uid,
+        session_id=ledger.head.id,
+        turn_id=turn.id,
+        agent=ledger.head.agent,
+        epoch=ledger.epoch,
+        status=verdict.status,
+        error_type=verdict.error.type if verdict.error else None,
+        usage=turn.usage,
+        started_at=turn.started_at,
+        ended_at=time.time(),
+        traceparent=turn.terms.traceparent,
+    )
+    ledger.root.head.ended = [*ledger.root.head.ended[-MAX_UNCOLLECTED:], run]
     turn.ending, turn.stopping = verdict.status, False
     ledger.epoch += 1
     ledger.writer = None

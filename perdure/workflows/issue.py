@@ -53,7 +53,7 @@ async def tool(job: Job, call: PlannedCall) -> Outcome:
         "tool:" + re.sub(r"[^\w.-]", "_", call["name"]),
         {**job, "call": call["id"], "arguments": arguments},
         # The UI renders summaries as markdown, and a code span keeps the model's text inert.
-        summary=f"`{shorten(arguments, 100).replace('`', chr(39))}`",
+        summary=f"`{shorten(arguments, 100).replace('`', chr(39))}`" if arguments else None,
         start_to_close_timeout=UNBOUNDED,
         heartbeat_timeout=TOOL_HEARTBEAT,
         retry_policy=TOOL_RETRY,

@@ -181,7 +181,10 @@ async def test_a_client_with_the_wrong_store_is_told_so_and_nothing_runs(serve, 
 @pytest.mark.sqlite_only
 async def test_a_stray_worker_with_the_wrong_store_only_delays_a_session(serve, temporal, tmp_path):
     stray = ScriptedModel(lambda _: "Wrong.")
-    async with Worker(Agent("echo", model=stray), temporal=temporal, store=f"sqlite:///{tmp_path}/other.db"):
+    own = await TemporalClient.connect(
+        temporal.service_client.config.target_host, namespace=temporal.namespace
+    )
+    async with Worker(Agent("echo", model=stray), temporal=own, store=f"sqlite:///{tmp_path}/other.db"):
         client = await serve(echo)
         turns = [await client.session("echo").send("Hi.") for _ in range(4)]
     assert [(await turn.result()).output for turn in turns] == ["1:Hi."] * 4 and not stray.calls
