@@ -1,8 +1,10 @@
 """`perdure chat`."""
 
 import asyncio
+import shlex
 import signal
 from contextlib import aclosing, suppress
+from itertools import chain
 from typing import Annotated
 
 import typer
@@ -30,7 +32,7 @@ from perdure.session import Session
 
 RECENT_STEPS = 12
 DECISION_POLL_SECONDS = 0.3
-ANSWERS = "y to approve, n [REASON] to deny, or edit JSON to approve with other arguments"
+ANSWERS = "y to approve, n [REASON] to deny, or edit JSON to change the arguments"
 HELP = """\
 /resume   Carry on an interrupted or failed turn.
 /history  Show the whole conversation.
@@ -72,8 +74,6 @@ class Chat:
             self._screen.line(f"[{len(memory.steps) - RECENT_STEPS} earlier steps: /history]", "dim")
         self._screen.steps(memory.steps[-RECENT_STEPS:])
         with suppress(EOFError):
-            if (status := await self._session.status()) in ("interrupted", "failed"):
-                tell(f"The last turn is {status}. /resume carries it on.")
             await self._handle("")
             while True:
                 line = await self._keyboard.read(PROMPT)
@@ -147,6 +147,8 @@ class Chat:
                 await self._ask(request)
         while await self._show_a_turn():
             pass
+        if (status := await self._session.status()) in ("interrupted", "failed"):
+            tell(f"The last turn stopped ({status}). /resume carries it on, or send a new message.")
 
     async def _show_a_turn(self) -> bool:
         busy = await self._session.status() in ("running", "waiting_approval")
@@ -162,8 +164,6 @@ class Chat:
                         self._screen.event(event)
                         if error:
                             self._fail(f"{error.type}: {error.message}")
-                        if event.status in ("interrupted", "failed"):
-                            tell("/resume carries the turn on, and a new message moves on.")
                         return True
                     case _:
                         self._screen.event(event)
@@ -175,11 +175,17 @@ class Chat:
         self._asked.add(request.id)
         self._screen.line(f"{call_in(request)} needs approval.", "bold yellow")
         if request.role and request.role not in self._session.principal.roles:
-            command = f"perdure approvals approve {request.id} --role {request.role}"
-            self._screen.line(f"Waiting for a holder of the role {request.role!r}: {command}", "yellow")
+            self._screen.line(f"Waiting for a holder of the role {request.role!r}, who can run:", "dim")
+            self._screen.line(self._command_for(request), "dim")
         else:
             self._screen.line(f"Type {ANSWERS}.", "dim")
             await first_of(self._take_answer(request), self._until_settled(request))
+
+    def _command_for(self, request: ApprovalRequest) -> str:
+        owner = self._session.principal
+        who = {"--role": request.role} if request.role else {"--user": owner.user_id}
+        options = [(name, value) for name, value in {"--tenant": owner.tenant_id, **who}.items() if value]
+        return shlex.join(["perdure", "approvals", "approve", request.id, *chain(*options)])
 
     async def _is_open(self, request: ApprovalRequest) -> bool:
         now = await self._client.approval(request.id, principal=self._session.principal)
@@ -202,8 +208,7 @@ class Chat:
                     continue
                 # A pipe's next lines were meant as messages, so they must not be tried as answers.
                 raise ApprovalRequiredError(
-                    f"{str(error) or 'The input ended.'} "
-                    f"To decide later: perdure approvals approve {request.id}"
+                    f"{str(error) or 'The input ended.'} To decide later: {self._command_for(request)}"
                 ) from None
 
     async def _decide(self, request: ApprovalRequest, answer: str | None) -> None:

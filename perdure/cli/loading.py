@@ -18,7 +18,7 @@ from perdure.worker import Worker, WorkerOptions
 Targets = Annotated[
     list[str],
     typer.Argument(
-        metavar="MODULE:ATTR...",
+        metavar="MODULE:ATTR",
         help="Such as app:agent or app.py:agent. ATTR is an agent, a group, a list of them, or a Worker.",
     ),
 ]

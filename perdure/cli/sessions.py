@@ -45,8 +45,9 @@ def list_(
     elif not found:
         tell("This owner has no sessions. --tenant and --user choose another.")
     else:
+        whole_id = min(max(len(info.id) for info in found), 36)  # On one line, it can be copied.
         Screen().table(
-            [Column("ID", overflow="fold", min_width=16), "Agent", "Status", "Updated", "First message"],
+            [Column("ID", overflow="fold", width=whole_id), "Agent", "Status", "Updated", "First message"],
             ((s.id, s.agent_name, s.status, local_time(s.updated_at), one_line(s.title)) for s in found),
         )
 
