@@ -11,7 +11,6 @@ from support.postgres import any_postgres, with_new_schema
 from support.services import NotInstalled
 
 from perdure import Client, Worker
-from perdure.testing.fixtures import fresh_namespace
 
 pytest_plugins = ["perdure.testing.fixtures"]
 
@@ -34,6 +33,8 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 async def temporal(perdure_temporal_address):
+    from perdure.testing.fixtures import fresh_namespace  # pytest must be the first to import its plugin.
+
     return await fresh_namespace(perdure_temporal_address)
 
 
