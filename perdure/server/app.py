@@ -19,6 +19,7 @@ from perdure.principal import Principal
 from perdure.server import problems, urls
 from perdure.server.access import Access, Authenticate
 from perdure.server.health import HealthRoutes
+from perdure.server.protocols.routes import ProtocolRoutes
 from perdure.server.routing import AnyRequest, anyone, principal_of
 from perdure.server.service import STATE_KEY, Service
 from perdure.server.sessions import SessionRoutes
@@ -37,7 +38,7 @@ class ServerOptions(TypedDict, total=False):
     temporal_ui: str | None
 
 
-class PerdureController(TurnRoutes, SessionRoutes, HealthRoutes):
+class PerdureController(TurnRoutes, SessionRoutes, ProtocolRoutes, HealthRoutes):
     """All the routes. Subclass it to set `path`, `guards` or `middleware`. It needs `PerdurePlugin`."""
 
     tags = ("Perdure",)

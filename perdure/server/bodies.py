@@ -75,6 +75,13 @@ class Decision(Body):
         return self
 
 
+class RpcRequest(BaseModel):
+    jsonrpc: Literal["2.0"]
+    id: StrictStr | StrictInt | None = None
+    method: str
+    params: dict[str, Any] = Field(default_factory=dict)
+
+
 class Accepted(BaseModel):
     session_id: str
     turn_id: str

@@ -8,7 +8,7 @@ from litestar import Request
 from litestar.di import NamedDependency, Provide
 from litestar.handlers import HTTPRouteHandler
 from litestar.openapi import ResponseSpec
-from litestar.openapi.spec import Operation
+from litestar.openapi.spec import OpenAPIType, Operation, Schema
 from litestar.params import FromPath, QueryParameter, SkipValidation
 from litestar.types import Method
 from pydantic_core import from_json
@@ -32,6 +32,7 @@ ERRORS = {
     409: "The session's state rules the request out.",
     413: "The body or the message is too large.",
     500: "The agent's own code or the server failed.",
+    501: "The server lacks the `a2a` extra.",
     502: "The model's provider failed. The turn can be resumed.",
     503: "Temporal or the store cannot be reached, or the server is stopping.",
     504: "The turn has spent its budget. It can be resumed.",
@@ -114,10 +115,22 @@ class _Operation(Operation):
 
     def __post_init__(self) -> None:
         responses: Any = self.responses
+        body: Any = self.request_body
+        if body and getattr(body.content["application/json"].schema, "one_of", None):
+            body.required = False  # It is a union with None.
         if stream := responses.pop(str(_STREAM), None):
+            content = stream.content[streams.MEDIA_TYPE]
+            content.schema = _frame_of(content.schema)
             if "200" in responses:
                 stream.content = {**(responses["200"].content or {}), **stream.content}
             responses["200"] = stream
+
+
+def _frame_of(event: Schema) -> Schema:
+    """A stream's schema is that of one frame."""
+    data = Schema(type=OpenAPIType.STRING, content_media_type="application/json", content_schema=event)
+    cursor = Schema(type=OpenAPIType.STRING, description="The event's cursor.")
+    return Schema(type=OpenAPIType.OBJECT, properties={"id": cursor, "data": data}, required=["data"])
 
 
 def answer(kind: Any, description: str, media_type: str = "application/json") -> ResponseSpec:

@@ -24,7 +24,8 @@ class Abandoned(UnavailableError):
 class Service:
     def __init__(self, client: Client | None, access: Access, temporal_ui: str | None) -> None:
         self.access, self.temporal_ui = access, temporal_ui
-        self._given, self._own = client, None
+        self._given = client
+        self._own: Client | None = None
         self._connecting = asyncio.Lock()
         self._waits: set[asyncio.Future[None]] = set()
         self._watching: asyncio.Task[None] | None = None

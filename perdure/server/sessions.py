@@ -67,15 +67,13 @@ class SessionRoutes(Controller):
     ) -> Response[Any]:
         """Server-sent events, each with its cursor as `id`."""
         cursor = last or after
-        # A wrong cursor or turn must fail now, while it can still have a status.
         if cursor is not None:
-            async with aclosing(session.events(cursor, follow=False)) as probe:
-                await anext(probe, None)
+            await check_cursor(session, cursor)
         if turn_id is None:
             events = session.events(cursor, follow=follow)
         else:
             turn = session.turn(turn_id)
-            await turn.status()
+            await turn.status()  # Raises if there is no such turn.
             events = turn.events(cursor, follow=follow)
         return streams.EventStream(caller.service, streams.frames_of(events))
 
@@ -110,6 +108,12 @@ class SessionRoutes(Controller):
     ) -> ApprovalRequest:
         """Approve or deny a waiting call. A second decision is a 409."""
         return await apply_decision(caller, approval_id, data)
+
+
+async def check_cursor(session: Session, cursor: str) -> None:
+    """A wrong one must fail before its stream begins, while the error can still have a status."""
+    async with aclosing(session.events(cursor, follow=False)) as probe:
+        await anext(probe, None)
 
 
 async def apply_decision(caller: Caller, approval_id: str, data: Decision) -> ApprovalRequest:

@@ -39,6 +39,7 @@ class EventStream(Response[Any]):
 
     Args:
         on_error: Makes the last frame, if `frames` raises.
+        reconnects: Its clients come back with their cursor after a plain end, so a shutdown is no error.
     """
 
     def __init__(
@@ -48,10 +49,11 @@ class EventStream(Response[Any]):
         *,
         headers: Mapping[str, str] | None = None,
         on_error: Callable[[Problem], str] = _error_frame,
+        reconnects: bool = True,
     ) -> None:
         unbuffered = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
         super().__init__(b"", headers={**unbuffered, **(headers or {})})
-        self.service, self.frames, self.on_error = service, frames, on_error
+        self.service, self.frames, self.on_error, self.reconnects = service, frames, on_error, reconnects
 
     def to_asgi_response(self, *_: Any, **given: Any) -> ASGIResponse:
         response = _Streaming(
@@ -86,10 +88,11 @@ class _Streaming(ASGIResponse):
         pinging, last = asyncio.create_task(ping()), ""
         try:
             await self.stream.service.while_wanted(receive, pump())
-        except (Abandoned, ConnectionError):
-            pass  # A plain end makes an EventSource reconnect, with its cursor.
+        except ConnectionError:
+            pass
         except Exception as error:
-            last = self.stream.on_error(describe(error)[1])
+            if not (isinstance(error, Abandoned) and self.stream.reconnects):
+                last = self.stream.on_error(describe(error)[1])
         finally:
             pinging.cancel()
         with suppress(OSError):

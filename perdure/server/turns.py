@@ -53,12 +53,12 @@ class TurnRoutes(Controller):
         """Start a turn, and answer with its result, its events or where to find them."""
         await caller.agent(agent)
         options = _options(caller, data, key)
-        session_id = data.session_id
+        options["if_busy"], session_id = data.if_busy, data.session_id
         if session_id is None and key is not None:
             session_id = session_for(agent, key)
         session = caller.session(agent, session_id)
         with about(session.id, str(options["id"]), UnavailableError):
-            turn = await session.send(data.message, **{**options, "if_busy": data.if_busy})
+            turn = await session.send(data.message, **options)
         if re.search(r"(^|,)\s*respond-async\s*($|[,;])", prefer, re.IGNORECASE):
             return _accepted(caller, turn, {"Preference-Applied": "respond-async"})
         if stream := _stream_if_asked(caller, turn):

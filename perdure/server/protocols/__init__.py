@@ -1,0 +1,1 @@
+"""AG-UI and A2A, as translations of the one event stream."""
