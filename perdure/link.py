@@ -3,13 +3,13 @@
 import time
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client as TemporalClient
-from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure import settings
@@ -73,20 +73,22 @@ class Link:
             await self.nudge(session, "interrupt")
         return stopped
 
-    async def _running_workflow(self, session: Snapshot) -> WorkflowExecutionDescription | None:
+    async def _describe(self, session: Snapshot) -> tuple[Literal["running", "closed", "unknown"], bool]:
+        """The state of the workflow with the session's id, and whether it is this session's."""
         handle = self.temporal.get_workflow_handle(session.head.workflow_id)
         try:
-            found = await handle.describe(rpc_timeout=RPC_TIMEOUT / 5)
+            found = await handle.describe(rpc_timeout=RPC_TIMEOUT / 2)
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
-                return None
+                return "unknown", False
             raise self._unreachable(error) from None
-        return found if found.status == WorkflowExecutionStatus.RUNNING else None
+        ours = await found.memo_value("session", None) == session.uid
+        return "running" if found.status == WorkflowExecutionStatus.RUNNING else "closed", ours
 
     async def tend(self, session: Snapshot, *, wake: bool = True) -> None:
         """For a session with work due: pass on a lost signal, or record that its workflow was terminated."""
-        head, workflow = session.head, await self._running_workflow(session)
-        if workflow and await workflow.memo_value("session", None) != session.uid:
+        head, (state, ours) = session.head, await self._describe(session)
+        if state == "running" and not ours:
             raise WrongStoreError(
                 f"The workflow {head.workflow_id} belongs to a session in another store than "
                 f"{self.store.db.name}. Set PERDURE_STORE to that store, or terminate the workflow."
@@ -100,17 +102,16 @@ class Link:
         async def passed_on(ledger: Ledger) -> None:
             ledger.head.unseen &= ledger.head.ticket != head.ticket
 
-        if workflow is None and head.chain:
+        if state == "closed" and ours and head.chain:
             _, session = await self.store.change(session.uid, orphaned)
-        if wake and session.head.due != "rest" and (workflow is None or head.unseen):
+        if wake and session.head.due != "rest" and (state != "running" or head.unseen):
             await self.signal(session, "decide")  # With no call named, it has every waiting call look again.
             if head.step:
                 await self.store.change(session.uid, passed_on)
 
     async def finish_deleting(self, session: Snapshot) -> None:
-        workflow = await self._running_workflow(session)
-        if workflow and await workflow.memo_value("session", None) == session.uid:
-            handle = self.temporal.get_workflow_handle(workflow.id)
+        if await self._describe(session) == ("running", True):
+            handle = self.temporal.get_workflow_handle(session.head.workflow_id)
             with suppress(RPCError):  # It has just ended, or it ends when it finds its session gone.
                 await handle.terminate(reason="The session was deleted.", rpc_timeout=RPC_TIMEOUT)
         await self.store.db.write(lambda tx: catalog.purge(tx, session.uid))

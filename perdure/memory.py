@@ -219,24 +219,33 @@ class Memory(Record, frozen=True):
         """Refuse a record from which no well-formed request could be made."""
         seen: set[str] = set()
         for index, step in enumerate(self.steps):
-            if isinstance(step, TaskStep):
-                continue
-            ids = [call.id for call in step.model_message.tool_calls]
-            results = step.tool_results if isinstance(step, ActionStep) else []
-            fault = ""
-            if step.model_message.role != "assistant":
-                fault = "model_message must have the role 'assistant'"
-            elif bool(ids) != isinstance(step, ActionStep):
-                fault = "an action step needs tool calls, and a final step can have none"
-            elif len(set(ids)) < len(ids) or not seen.isdisjoint(ids):
-                fault = "a tool call id is used twice"
-            elif len({result.tool_call_id for result in results}.intersection(ids)) < len(results):
-                fault = "each tool result must answer a call of its own"
-            if fault:
+            if fault := _fault_in(step, seen):
                 raise InvalidInputError(f"The memory has the wrong shape: steps.{index}: {fault}.")
-            seen.update(ids)
         if self.compaction and self.compaction.steps > len(self.steps):
             raise InvalidInputError("The memory has the wrong shape: compaction.steps: past the last step.")
+
+
+def _fault_in(step: Step, call_ids: set[str]) -> str | None:
+    """`call_ids` holds those of the steps before, and gains this step's."""
+    if "\0" in step.turn_id:
+        return "turn_id holds NUL"
+    if isinstance(step, TaskStep):
+        return None
+    calls = step.model_message.tool_calls
+    ids, known = {call.id for call in calls}, len(call_ids)
+    call_ids |= ids
+    results = step.tool_results if isinstance(step, ActionStep) else []
+    if step.model_message.role != "assistant":
+        return "model_message must have the role 'assistant'"
+    if bool(calls) != isinstance(step, ActionStep):
+        return "an action step needs tool calls, and a final step can have none"
+    if len(call_ids) < known + len(calls):
+        return "a tool call id is used twice"
+    if len({result.tool_call_id for result in results} & ids) < len(results):
+        return "each tool result must answer a call of its own"
+    if "\0" in step.agent_name or any("\0" in call.id + call.name for call in calls):
+        return "a name or an id holds NUL"
+    return None
 
 
 def messages_of(steps: Sequence[Step]) -> list[ChatMessage]:

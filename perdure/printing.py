@@ -7,6 +7,7 @@ from collections.abc import AsyncIterable
 from typing import TextIO
 
 from perdure import events as ev
+from perdure.memory import TaskStep
 from perdure.text import shorten
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -28,6 +29,8 @@ def note_for(event: ev.Event) -> str | None:
             note = f".. {event.message}"
         case ev.ApprovalEvent(request=request):
             note = f"[approval of {request.tool_name}: {request.status}]"
+        case ev.StepEvent(step=TaskStep(task=task)):
+            note = f"[steered: {task}]"
         case ev.TransferEvent():
             note = f"[{event.agent_name} hands over to {event.target_agent}]"
         case ev.FinalEvent() if event.status != "completed":
@@ -48,9 +51,7 @@ class EventPrinter:
             self._mid_line, self._shown = not event.text.endswith("\n"), True
         elif isinstance(event, ev.StepReset) and self._shown:
             self._line("[that reply was dropped; starting again]")
-        elif isinstance(event, ev.StepEvent):
-            self._line(None)
-        elif note := note_for(event):
+        elif (note := note_for(event)) or isinstance(event, ev.StepEvent):
             self._line(note)
         self._file.flush()
 

@@ -147,7 +147,7 @@ class Session:
         )
 
     async def add_tools(self, *names: Any) -> None:
-        """From the next model call on, offer these of the agent's `optional_tools`. All are added, or none."""
+        """Offer these of the agent's `optional_tools`, from the next model call. All are added, or none."""
         checked = await self._tool_names(names)
         await self._create_and(partial(inbox.change_tools, add=checked, remove=[]))
 
@@ -190,13 +190,17 @@ class Session:
         session = await self._find()
         return session.head.usage if session else None
 
-    async def memory(self) -> Memory:
-        session = await self._find()
-        return (
-            await self._database.read(partial(transcript.read_memory, uid=session.uid))
-            if session
-            else Memory()
-        )
+    async def memory(self, call_id: str | None = None) -> Memory:
+        """The whole record. With `call_id`, that of the sub-agent which the call started."""
+        if call_id is not None:
+            uid = await steps.sub_agent_of(
+                self._database, (await self._require()).uid, checked_id("call id", call_id)
+            )
+        elif session := await self._find():
+            uid = session.uid
+        else:
+            return Memory()
+        return await self._database.read(partial(transcript.read_memory, uid=uid))
 
     async def fork(self, at: int | str | None = None, *, id: str | None = None) -> "Session":
         """A new session with a copy of this one's memory. No call in it runs again.

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import signal
 import socket
-from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from importlib.metadata import version
@@ -84,6 +86,9 @@ class Worker:
         if not agents:
             raise ConfigurationError("A worker needs at least one agent.")
         require_positive("Worker", **{name: options.get(name) for name in _LIMITS})  # type: ignore[arg-type]
+        if not isinstance(options.get("budget"), TurnBudget | None):
+            raise ConfigurationError(f"Worker: budget must be a TurnBudget: {options['budget']!r}.")
+        require_positive("Worker", drain_seconds=options.get("drain_seconds") or None)
         model = options.get("default_model")
         defaults = Defaults(
             None if model is None else resolve_model(model),
@@ -105,11 +110,12 @@ class Worker:
         """Set while the worker polls for work."""
 
     async def run(self) -> None:
-        """Serve until `stop` is called or this is cancelled. Either way, running tools are drained first."""
+        """Serve until `stop`, a cancellation or SIGTERM. In each case, running tools are drained first."""
         self._stopping.clear()
         serving = asyncio.create_task(self._serve())
         try:
-            await asyncio.shield(serving)
+            with _stopped_by_sigterm(self):
+                await asyncio.shield(serving)
         finally:
             self.stop()
             await serving
@@ -216,6 +222,34 @@ class Worker:
             for resource in (member.model_source, *member.toolsets):
                 if close := getattr(resource, "aclose", None):
                     await close()
+
+
+_running: set[Worker] = set()
+
+
+@contextmanager
+def _stopped_by_sigterm(worker: Worker) -> Iterator[None]:
+    """By default SIGTERM would kill the process in the middle of a tool. A host's handler is left alone."""
+    loop = asyncio.get_running_loop()
+
+    def stop_all(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A second one ends the process.
+        for each in _running:
+            loop.call_soon_threadsafe(each.stop)
+
+    ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    )
+    if ours:
+        signal.signal(signal.SIGTERM, stop_all)
+    _running.add(worker)
+    try:
+        yield
+    finally:
+        _running.discard(worker)
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _info(cast: Cast) -> AgentInfo:

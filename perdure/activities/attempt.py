@@ -10,8 +10,8 @@ from typing import Any
 
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from perdure.activities.cast import Cast, Member, describe
-from perdure.activities.runtime import Runtime, context_of, try_again
+from perdure.activities.cast import Cast, Member, describe, wants_context
+from perdure.activities.runtime import Runtime, try_again
 from perdure.activities.tokens import Draft
 from perdure.context import ToolContext
 from perdure.errors import AgentCodeError, ModelError, ModelOutputError, ModelTimeoutError, PerdureError
@@ -19,7 +19,7 @@ from perdure.log import logger
 from perdure.messages import ChatMessage, Delta, ToolDefinition, Usage
 from perdure.model import Model, ModelCall, Reply, current_model_call
 from perdure.plans import Job, Plan, Work, preview
-from perdure.store import budget, persist, replies, steps, turns
+from perdure.store import budget, persist, replies, turns
 from perdure.store.ledger import Ledger
 from perdure.store.replies import Grant, Spending
 
@@ -39,11 +39,12 @@ class Attempt:
         self._started = time.monotonic()
 
     async def context(self) -> ToolContext:
-        uses_it = callable(self.member.agent.instructions) or callable(self.member.model_source)
-        state = (
-            await persist(lambda: steps.read_state(self.runtime.store.db, self.session)) if uses_it else {}
+        return await persist(lambda: self.runtime.context(self.session))
+
+    async def hook(self, name: str, function: Callable[..., Any], value: Any) -> Any:
+        return await self.member.call_hook(
+            name, function, value, *([await self.context()] if wants_context(function) else [])
         )
-        return context_of(self.session, state=state)
 
     async def conversation(self) -> list[ChatMessage]:
         return await persist(lambda: self.runtime.conversation(self.session))
@@ -138,7 +139,7 @@ class Attempt:
         retry: list[tuple[int, float]] = []
 
         async def record(ledger: Ledger) -> None:
-            delay = replies.fail(ledger, error, agent.retry)
+            delay = replies.fail(ledger, error, agent.retry, may_summarise=not agent.compaction_hook)
             retry[:] = [] if delay is None else [(ledger.turn.effort.failures, delay)]
 
         await self._record(record, seconds, tokens)
@@ -168,7 +169,7 @@ async def attempt(
     async def begin(ledger: Ledger) -> tuple[Grant | None, int]:
         ledger.head.adopt(cast.rules)
         grant = await replies.begin(ledger, due, job["epoch"], writer)
-        calls_model = grant and (due == "model" or not cast.rules.compaction_hook)
+        calls_model = grant and (due == "model" or ledger.turn.effort.overflowed)
         return grant, replies.count_call(ledger, cast.model_key(ledger.turn.agent)) if calls_model else 0
 
     with runtime.safe_to_redo():

@@ -1,5 +1,6 @@
 """An agent as one worker runs it: its tools bound to their providers, and its prompt."""
 
+import asyncio
 import inspect
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,8 @@ from perdure.skills import Skill
 from perdure.store.head import Head, Rules
 from perdure.tools import Tool, Toolset, as_tool
 
+HOOK_SECONDS = 600
+
 
 @dataclass(frozen=True)
 class Defaults:
@@ -35,6 +38,11 @@ def takes(function: Callable[..., Any], count: int) -> bool:
     except TypeError:
         return False
     return True
+
+
+def wants_context(function: Callable[..., Any]) -> bool:
+    """A hook gets the context too if it has a second parameter without a default."""
+    return takes(function, 2) and not takes(function, 1)
 
 
 class Member:
@@ -137,8 +145,10 @@ class Member:
         return "\n\n".join(filter(None, [*parts, dynamic_context]))
 
     async def call_hook(self, what: str, function: Callable[..., Any], *args: Any) -> Any:
+        """A hook that hung would hold up its session for good, so each has a time limit."""
         try:
-            return await call(function, *args)
+            async with asyncio.timeout(HOOK_SECONDS):
+                return await call(function, *args)
         except ModelError:
             raise
         except Exception as error:

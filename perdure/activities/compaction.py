@@ -25,7 +25,7 @@ async def compact(attempt: Attempt) -> Record:
     messages, hook = await attempt.conversation(), attempt.member.agent.compaction_hook
     shorter: list[ChatMessage] | None = None
     if hook:
-        given = await attempt.member.call_hook("compaction_hook", hook, list(messages))
+        given = await attempt.hook("compaction_hook", hook, list(messages))
         if isinstance(given, str):
             shorter = _around(given, messages, len(messages))
         elif given is not None and given != messages:

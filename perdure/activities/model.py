@@ -31,7 +31,7 @@ async def call_model(attempt: Attempt) -> Record:
     system = well_formed(await member.system_prompt(session.head, context, extra))
     messages = [*([ChatMessage("system", system)] if system else []), *await attempt.conversation()]
     if agent.context_manager:
-        seen = await member.call_hook("context_manager", agent.context_manager, messages)
+        seen = await attempt.hook("context_manager", agent.context_manager, messages)
         messages = repaired(seen, "context_manager")
     tools = {} if effort.last else await member.tools(session.head)
     model = await member.model(context)

@@ -20,7 +20,7 @@ from perdure.context import ToolContext
 from perdure.log import logger
 from perdure.messages import ChatMessage
 from perdure.plans import preview
-from perdure.store import Change, Store
+from perdure.store import Change, Store, steps
 from perdure.store.database import T
 from perdure.store.ledger import Ledger, Snapshot
 from perdure.store.transcript import Prompt
@@ -105,12 +105,19 @@ class Runtime:
         self._model_calls.add(task)
         try:
             yield
+        except asyncio.CancelledError:
+            if self.closing:
+                raise try_again("WorkerShutdown", "The worker is stopping.", 0) from None
+            raise
         finally:
             self._model_calls.discard(task)
 
     def abandon_model_calls(self) -> None:
         for task in self._model_calls:
             task.cancel()
+
+    async def context(self, session: Snapshot) -> ToolContext:
+        return context_of(session, state=await steps.read_state(self.store.db, session))
 
     async def conversation(self, session: Snapshot) -> list[ChatMessage]:
         # It leaves the cache while it catches up, so that two attempts never add to one prompt.

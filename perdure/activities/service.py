@@ -13,7 +13,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from perdure.activities.attempt import attempt
-from perdure.activities.cast import Cast
+from perdure.activities.cast import Cast, wants_context
 from perdure.activities.compaction import compact
 from perdure.activities.model import call_model
 from perdure.activities.runtime import Runtime, try_again
@@ -118,13 +118,16 @@ class AgentActivities:
     async def _run_callbacks(self, job: Job) -> Plan:
         session = await self._store.get(job["session"])
         cast, spans, failure = self._cast.of(session.head), session.head.unreported, None
+        context = await self._runtime.context(session)
         for span in spans:
             for step in await transcript.read_steps(self._store.db, session.uid, *span):
                 assert not isinstance(step, TaskStep)
                 member = cast.member(step.agent_name)
                 for callback in member.agent.step_callbacks:
                     try:
-                        await member.call_hook("A step callback", callback, step)
+                        await member.call_hook(
+                            "A step callback", callback, step, *([context] if wants_context(callback) else [])
+                        )
                     except PerdureError as error:
                         # A step that an earlier turn left behind is no reason to fail this one.
                         failure = failure or (error if step.turn_id == session.turn.id else None)

@@ -13,7 +13,7 @@ import structlog
 from pydantic_core import to_jsonable_python
 
 from perdure.activities.body import Body, Ran
-from perdure.activities.cast import Cast, describe, takes
+from perdure.activities.cast import Cast, describe, wants_context
 from perdure.activities.leases import LEASE_SECONDS
 from perdure.activities.progress import Progress
 from perdure.activities.runtime import Runtime, context_of, try_again
@@ -124,6 +124,7 @@ class ToolActivity:
                     asked=asked,
                     agent=cast.name,
                     rules=cast.rules,
+                    redact=self._member.agent.redact_errors,
                     traceparent=self._runtime.telemetry.traceparent(self.session),
                 )
             )
@@ -149,7 +150,7 @@ class ToolActivity:
         if policy.when is None:
             return True
         return bool(
-            await call_function(policy.when, arguments, *([context] if takes(policy.when, 2) else []))
+            await call_function(policy.when, arguments, *([context] if wants_context(policy.when) else []))
         )
 
     async def _carry_out(self, tool: Tool, asked: ToolCall, body: Body, progress: Progress) -> None:

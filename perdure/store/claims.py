@@ -101,7 +101,13 @@ async def show_progress(ledger: Ledger, call: Call, events: list[ToolProgressEve
 
 
 async def delegate(
-    ledger: Ledger, call: Call, asked: ToolCall, agent: str, rules: Rules, traceparent: str | None
+    ledger: Ledger,
+    call: Call,
+    asked: ToolCall,
+    agent: str,
+    rules: Rules,
+    redact: bool,
+    traceparent: str | None,
 ) -> None:
     """Give the call to a sub-agent, or resume the one that an interrupt stopped. Its ending is the result."""
     if len(ledger.lineage) > MAX_DEPTH:
@@ -117,7 +123,7 @@ async def delegate(
         id=ledger.head.id,
         agent=agent,
         workflow_id=_child_workflow_id(ledger, call),
-        parent=Parent(uid=ledger.uid, call_id=call.id, path=path),
+        parent=Parent(uid=ledger.uid, call_id=call.id, path=path, redact=redact),
         rules=rules,
     )
     await create(ledger.tx, uid, turn.terms.principal.owner, head)

@@ -133,6 +133,7 @@ class Parent(BaseModel, frozen=True):
     uid: str
     call_id: str
     path: list[tuple[str, str, list[str]]]
+    redact: bool = False
 
 
 class ToolChanges(BaseModel, frozen=True):

@@ -149,10 +149,12 @@ def discard(ledger: Ledger, fault: str) -> None:
         ledger.turn.verdict = turns.failed(error)
 
 
-def fail(ledger: Ledger, error: PerdureError, policy: RetryPolicy | None) -> float | None:
+def fail(
+    ledger: Ledger, error: PerdureError, policy: RetryPolicy | None, may_summarise: bool
+) -> float | None:
     """Record a failed attempt. Returns the wait before the next, if there is to be one."""
     head, effort = ledger.head, ledger.turn.effort
-    if isinstance(error, ModelContextLengthError) and not (effort.overflowed or head.rules.compaction_hook):
+    if isinstance(error, ModelContextLengthError) and may_summarise and not effort.overflowed:
         effort.overflowed = head.compact = True
         return None
     effort.failures += 1

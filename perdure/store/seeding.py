@@ -2,8 +2,9 @@
 
 import secrets
 
-from perdure.memory import ActionStep, FinalStep, Memory, TaskStep
+from perdure.memory import ActionStep, Compaction, FinalStep, Memory, TaskStep
 from perdure.principal import Principal
+from perdure.prompts import repaired
 from perdure.store import steps
 from perdure.store.head import Terms, ToolChanges, Turn
 from perdure.store.ledger import Ledger
@@ -19,7 +20,8 @@ async def seed(ledger: Ledger, memory: Memory, principal: Principal) -> None:
     turn: Turn | None = None
     for index in range(len(memory.steps) + 1):
         if memory.compaction and memory.compaction.steps == index:
-            head.compacted = ledger.add("compaction", memory.compaction, by=("", head.agent))
+            compaction = Compaction(steps=index, messages=repaired(memory.compaction.messages, "compaction"))
+            head.compacted = ledger.add("compaction", compaction, by=("", head.agent))
         if index == len(memory.steps):
             break
         step = memory.steps[index]

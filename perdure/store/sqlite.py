@@ -21,7 +21,7 @@ APPLICATION_ID = 0x50455244
 LOCK_SECONDS = 15
 MAX_GROUP = 200
 # Other processes' commits are found by polling: briskly while there are any, lazily when it is quiet.
-BRISK_POLL, LAZY_POLL, QUIET_SECONDS = 0.002, 0.02, 3
+BRISK_POLL, LAZY_POLL, QUIET_SECONDS = 0.002, 0.01, 0.2
 
 
 @cache
@@ -148,7 +148,7 @@ class SQLite:
 
     def _require_open(self) -> None:
         if self._closed:
-            raise UnavailableError(f"The store {self.name} has been closed.")
+            raise RuntimeError("This client, or worker, has been closed.")
 
     def _unavailable(self, error: sqlite3.Error) -> UnavailableError:
         return UnavailableError(f"The store {self.name} is unavailable: {error}.")
@@ -192,7 +192,6 @@ class SQLite:
             pause = BRISK_POLL if time.monotonic() - changed_at < QUIET_SECONDS else LAZY_POLL
             if group := self._next_group(pause if self._listener else None):
                 self._commit(group)
-                changed_at = time.monotonic()
             if self._listener:
                 # Only other connections' commits move this number.
                 with suppress(sqlite3.OperationalError):

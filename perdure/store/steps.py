@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic_core import from_json, to_json
 
+from perdure.errors import NotFoundError
 from perdure.events import ToolCallEvent, ToolResultEvent, TransferEvent
 from perdure.memory import ActionStep, Effects, FinalStep, ToolResult
 from perdure.messages import ChatMessage, FinishReason, ToolCall
@@ -66,6 +67,13 @@ def child_uid(parent: str, call_id: str) -> str:
 async def get_call(reader: Reader, uid: str, call_id: str) -> Call:
     (row,) = await reader.all(f"{_SELECT} WHERE root = $1 AND id = $2", root_of(uid), call_id)
     return Call(*row)
+
+
+async def sub_agent_of(reader: Reader, root: str, call_id: str) -> str:
+    row = await reader.one("SELECT session FROM calls WHERE root = $1 AND id = $2", root, call_id)
+    if not (row and await reader.one("SELECT 1 FROM sessions WHERE uid = $1", child_uid(row[0], call_id))):
+        raise NotFoundError(f"No call {call_id!r} has started a sub-agent in this session.")
+    return child_uid(row[0], call_id)
 
 
 async def open_calls(reader: Reader, session: Snapshot) -> list[Call]:

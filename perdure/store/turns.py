@@ -149,7 +149,8 @@ async def _answer_parent(child: Ledger, parent: Ledger, verdict: Verdict) -> Non
     if verdict.status == "interrupted":
         await steps.move(parent, call, "pending")
     elif verdict.error:
-        fault = f"The agent failed. {verdict.error.type}: {verdict.error.message}"
+        fault = f"The agent failed. {verdict.error.type}"
+        fault += "" if child.head.parent.redact else f": {verdict.error.message}"
         await steps.add_result(parent, call, ToolResult.error(call.bare, "execution", fault))
     else:
         result = ToolResult(tool_call_id=call.id, name=call.name, content=verdict.answer)

@@ -4,7 +4,6 @@ The retry policies here are for attempts that are lost with a worker, and the st
 failure, the activity itself gives Temporal the wait that the agent's or the tool's `RetryPolicy` asks for.
 """
 
-import asyncio
 import re
 from contextlib import suppress
 from datetime import timedelta
@@ -23,12 +22,6 @@ TOOL_RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=100), maximum_i
 ONCE = RetryPolicy(maximum_attempts=1)
 # A model call that is wrongly thought lost is paid for twice. A tool's second attempt only waits.
 STEP_HEARTBEAT, TOOL_HEARTBEAT = timedelta(seconds=5), timedelta(seconds=3)
-
-
-def pass_on_cancellation(error: FailureError) -> None:
-    task = asyncio.current_task()
-    if is_cancelled_exception(error) and task and task.cancelling():
-        raise asyncio.CancelledError from error
 
 
 async def step(job: Job, plan: Plan) -> Plan | None:
@@ -68,7 +61,8 @@ async def bookkeeping(name: str, job: Job) -> Plan:
             name, job, start_to_close_timeout=timedelta(seconds=3), retry_policy=ONCE
         )
     except FailureError as error:
-        pass_on_cancellation(error)
+        if is_cancelled_exception(error):
+            raise
         plan = await workflow.execute_activity(
             name, job, start_to_close_timeout=timedelta(seconds=20), retry_policy=STEP_RETRY
         )
@@ -81,7 +75,7 @@ async def sub_agent(child: Child) -> None:
     )
 
 
-async def forward_decision(note: Note, children: set[str]) -> None:
-    for workflow_id in sorted(children):
+async def forward_decision(note: Note, children: list[str]) -> None:
+    for workflow_id in list(children):
         with suppress(FailureError):  # It has finished.
             await workflow.get_external_workflow_handle(workflow_id).signal("decide", note)

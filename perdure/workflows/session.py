@@ -1,6 +1,7 @@
 """One session: do what is due, until nothing has been for a while."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
@@ -24,9 +25,9 @@ class SessionWorkflow:
         self._status = "running"
         self._woken = False
         self._signals = 0
-        self._decided: set[str] = set()
-        self._awaiting: set[str] = set()
-        self._children: set[str] = set()
+        self._decisions: Counter[str | None] = Counter()
+        self._waiting = 0
+        self._children: list[str] = []
         self._commands = asyncio.Lock()
         self._idle_seconds = 0.0
         self._max_events = 0
@@ -62,49 +63,53 @@ class SessionWorkflow:
         return next(filter(None, plans), None)
 
     async def _call_tool(self, plan: Plan, call: PlannedCall) -> Plan | None:
-        while True:
-            self._decided.discard(call["id"])
-            self._awaiting.add(call["id"])
-            try:
-                outcome = await issue.tool(self._job(plan), call)
-                if "child" in outcome:
-                    await self._run_sub_agent(outcome["child"])
-                elif "awaits_approval" not in outcome:
-                    return self._learn(outcome["then"]) if "then" in outcome else None
-                elif not await self._await_decision(call["id"], outcome.get("expires_in")):
-                    return None
-            finally:
-                self._awaiting.discard(call["id"])
+        while self._epoch == plan["epoch"]:
+            decisions = self._decisions_on(call)
+            outcome = await issue.tool(self._job(plan), call)
+            if "child" in outcome:
+                await self._run_sub_agent(plan, outcome["child"])
+            elif "awaits_approval" not in outcome:
+                return self._learn(outcome["then"]) if "then" in outcome else None
+            elif not await self._await_decision(call, decisions, outcome.get("expires_in")):
+                break
+        return None
 
-    async def _await_decision(self, call_id: str, expires_in: float | None) -> bool:
-        """Hold no worker until there is one. False if signals have filled the history meanwhile."""
-        self._show("waiting_approval")
+    def _decisions_on(self, call: PlannedCall) -> int:
+        return self._decisions[call["id"]] + self._decisions[None]
+
+    async def _await_decision(self, call: PlannedCall, before: int, expires_in: float | None) -> bool:
+        """Hold no worker until there is one. False if other signals have filled the history meanwhile."""
         signals = self._signals
+
+        def decided() -> bool:
+            return self._decisions_on(call) > before
 
         def overgrown() -> bool:
             return self._signals > signals and workflow.info().is_continue_as_new_suggested()
 
-        with suppress(TimeoutError):
-            await workflow.wait_condition(
-                lambda: call_id in self._decided or overgrown(),
-                timeout=expires_in,
-                timeout_summary="approval",
-            )
-        if not self._awaiting - {call_id}:
-            self._show("running")
-        return call_id in self._decided or not overgrown()
+        self._waiting += 1
+        self._show()
+        try:
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda: decided() or overgrown(), timeout=expires_in, timeout_summary="approval"
+                )
+        finally:
+            self._waiting -= 1
+            self._show()
+        return decided() or not overgrown()
 
-    async def _run_sub_agent(self, child: Child) -> None:
-        self._children.add(child["workflow_id"])
+    async def _run_sub_agent(self, plan: Plan, child: Child) -> None:
+        self._children.append(child["workflow_id"])
         try:
             await issue.sub_agent(child)
         except WorkflowAlreadyStartedError:  # One from before a resume or a reset is still closing.
             await workflow.sleep(1)
-        except ChildWorkflowError as error:
-            issue.pass_on_cancellation(error)
-            await self.interrupt()  # Someone ended it by hand.
+        except ChildWorkflowError:
+            if self._epoch == plan["epoch"]:  # It was not we who ended it.
+                await self.interrupt()
         finally:
-            self._children.discard(child["workflow_id"])
+            self._children.remove(child["workflow_id"])
 
     async def _unless_stopped(self, plan: Plan, work: Coroutine[Any, Any, Plan | None]) -> Plan | None:
         """Once the turn has ended in the store, wait for no backoff, approval or lost worker."""
@@ -149,14 +154,16 @@ class SessionWorkflow:
 
     def _learn(self, plan: Plan) -> Plan:
         if plan["epoch"] >= self._epoch:
-            self._show(plan["status"])
-        self._epoch = max(self._epoch, plan["epoch"])
+            self._epoch, self._status = (
+                plan["epoch"],
+                "running" if plan["next"] == "tools" else plan["status"],
+            )
+            self._show()
         return plan
 
-    def _show(self, status: str) -> None:
-        self._status = status
-        hint = " Send the signal `resume` to carry on." if status in ("interrupted", "failed") else ""
-        workflow.set_current_details(f"The session is `{status}`.{hint}")
+    def _show(self) -> None:
+        hint = " Send the signal `resume` to carry on." if self._status in ("interrupted", "failed") else ""
+        workflow.set_current_details(f"The session is `{self.status()}`.{hint}")
 
     def _history_is_long(self) -> bool:
         info = workflow.info()
@@ -197,9 +204,9 @@ class SessionWorkflow:
     async def decide(self, *args: Any) -> None:
         """A decision is in the store: on the call that the note names, or else on any."""
         if note := self._hear(args):
-            self._decided |= self._awaiting & {note["call"]} if "call" in note else self._awaiting
+            self._decisions[note.get("call")] += 1
             await issue.forward_decision(note, self._children)
 
     @workflow.query
     def status(self, *args: Any) -> str:
-        return self._status
+        return "waiting_approval" if self._waiting and self._status == "running" else self._status

@@ -1,7 +1,7 @@
 import pytest
 from support.kit import activity_names, assert_well_formed, call, history_of
 
-from perdure import Agent, ChatMessage, ModelContextLengthError, Usage
+from perdure import Agent, AgentGroup, ChatMessage, ModelContextLengthError, Usage
 from perdure.adapters import OpenAIChatModel
 from perdure.testing import ScriptedModel
 
@@ -67,7 +67,8 @@ def limited(limit, steps):
 
 async def test_an_overflow_brings_a_built_in_summary_in_parts_and_one_more_try(serve):
     model = limited(2500, [call("page"), [call("page", text=str(n)) for n in range(4)], "Done."])
-    session = (await serve(Agent(model=model, tools=[page]))).session("agent")
+    other = Agent("other", model=model, compaction_hook=lambda messages: None)  # Its hook is its own.
+    session = (await serve(AgentGroup(Agent(model=model, tools=[page]), [other]))).session("agent")
     result = await session.run("Read.")
     summary, task = model.calls[-1].messages
     assert (

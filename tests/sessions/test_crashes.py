@@ -3,6 +3,7 @@
 import asyncio
 import signal
 
+import pytest
 from support.agents import script
 from support.kit import history_of, next_event, results_of, shown, stored, until, until_status
 from temporalio.api.common.v1 import WorkflowExecution
@@ -97,13 +98,14 @@ async def test_a_result_that_comes_after_its_call_was_given_up_is_kept_for_opera
     assert [result.error_kind for result in results_of(await session.memory())] == ["outcome_unknown"]
 
 
-async def test_a_tool_that_blocks_its_loop_past_the_heartbeat_and_the_lease_keeps_its_claim(
-    client, spawn, effects
+@pytest.mark.parametrize("tool", ["act", "block"])
+async def test_a_tool_that_outlasts_the_heartbeat_and_the_lease_through_sigterm_runs_once_and_is_kept(
+    client, spawn, effects, tool
 ):
-    await spawn(SHOP)
-    session = client.session("shop")
-    turn = await session.send(script([["block", {"label": "a", "gate": "go"}]], "Done."))
+    old, session = await spawn(SHOP, WORKER_OPTIONS='{"drain_seconds": 100}'), client.session("shop")
+    turn = await session.send(script([[tool, {"label": "a", "gate": "go"}]], "Done."))
     await effects.seen("a")
+    old.terminate()
     await spawn(SHOP)
     handle = client.temporal.get_workflow_handle(session.workflow_id)
 
@@ -113,7 +115,8 @@ async def test_a_tool_that_blocks_its_loop_past_the_heartbeat_and_the_lease_keep
     async def retried():
         return any(a.attempt > 1 for a in (await handle.describe()).raw_description.pending_activities)
 
-    await until(retried)
+    if tool == "block":  # It stops the heartbeats, so Temporal gives the call to the new worker too.
+        await until(retried)
     goal = await beat() + 9  # A lease and a half.
 
     async def outlasted():
@@ -123,6 +126,28 @@ async def test_a_tool_that_blocks_its_loop_past_the_heartbeat_and_the_lease_keep
     effects.open("go")
     await turn.result()
     assert effects.lines() == ["a"] and results_of(await session.memory())[0].content == "did a"
+    await until(lambda: old.poll() is not None)
+    assert old.returncode == 0
+
+
+async def test_a_rolling_restart_by_sigterm_gives_no_unknown_outcome(client, spawn, effects):
+    worker, steps = await spawn(SHOP), range(3)
+    sessions = [client.session("shop", str(number)) for number in range(4)]
+    plans = [[[["act", {"label": f"{s.id}-{step}", "gate": f"g{step}"}]] for step in steps] for s in sessions]
+    turns = [
+        await session.send(script(*plan, "Done.")) for session, plan in zip(sessions, plans, strict=True)
+    ]
+    for step in steps:
+        await until(lambda step=step: len(effects.lines()) == 4 * (step + 1))
+        worker.terminate()
+        worker = await spawn(SHOP)
+        effects.open(f"g{step}")
+    for session, turn in zip(sessions, turns, strict=True):
+        await turn.result()
+        assert [r.content for r in results_of(await session.memory())] == [
+            f"did {session.id}-{n}" for n in steps
+        ]
+    assert len(effects.lines()) == 12
 
 
 async def test_a_message_whose_sender_died_before_its_signal_is_answered(client, spawn, monkeypatch):

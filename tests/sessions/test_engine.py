@@ -196,7 +196,8 @@ async def test_instructions_that_read_a_database_do_not_affect_replay(serve, tem
 async def test_a_callback_that_raises_fails_the_turn_and_loses_nothing(serve, failing):
     seen = []
 
-    def callback(step):
+    def callback(step, ctx):
+        assert ctx.session_id == session.id
         seen.append(type(step))
         if isinstance(step, failing):
             raise RuntimeError("audit is down")

@@ -29,6 +29,7 @@ async def test_a_sub_agent_is_a_child_workflow_with_its_own_transcript_whose_cal
     history = await history_of(temporal, session.workflow_id)
     assert sum(event.HasField("child_workflow_execution_started_event_attributes") for event in history) == 1
     assert len(await client.sessions()) == 1
+    assert stored(await session.memory(result.tool_call_id)) == ["Looking.", "Found."]
     await session.delete()
     assert not await client._link.store.db.all("SELECT 1 FROM entries")
 
@@ -65,6 +66,12 @@ async def test_a_sub_agents_failure_or_own_budget_is_only_an_error_to_the_parent
         and first.is_error
         and second.is_error
     )
+
+
+async def test_a_parent_that_redacts_errors_redacts_those_of_its_sub_agents(serve):
+    broken = Agent("broken", model=ScriptedModel([ModelAuthError("bad key")]))
+    result = await (await serve(parent_of(broken, redact_errors=True))).session("agent").run("Go.")
+    assert result.messages[2].content == "The agent failed. ModelAuthError"
 
 
 @pytest.mark.parametrize("then", ["resume", "send"])

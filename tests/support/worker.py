@@ -11,9 +11,10 @@ from perdure import Worker
 
 
 async def main(ready, *targets):
-    async with Worker(*map(resolve_name, targets), **json.loads(os.environ.get("WORKER_OPTIONS", "{}"))):
-        Path(ready).touch()
-        await asyncio.Event().wait()
+    worker = Worker(*map(resolve_name, targets), **json.loads(os.environ.get("WORKER_OPTIONS", "{}")))
+    announcing = asyncio.create_task(worker.ready.wait())
+    announcing.add_done_callback(lambda task: task.cancelled() or Path(ready).touch())
+    await worker.run()
 
 
 if __name__ == "__main__":
