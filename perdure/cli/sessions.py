@@ -47,7 +47,13 @@ def list_(
     else:
         whole_id = min(max(len(info.id) for info in found), 36)  # On one line, it can be copied.
         Screen().table(
-            [Column("ID", overflow="fold", width=whole_id), "Agent", "Status", "Updated", "First message"],
+            [
+                Column("ID", overflow="fold", width=whole_id),
+                "Agent",
+                Column("Status", no_wrap=True),
+                "Updated",
+                "First message",
+            ],
             ((s.id, s.agent_name, s.status, local_time(s.updated_at), one_line(s.title)) for s in found),
         )
 

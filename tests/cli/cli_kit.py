@@ -1,27 +1,67 @@
 """Running the real command."""
 
 import json
+import multiprocessing
+import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 from support.kit import until
 
+from perdure.cli import main
+
+PERDURE = [sys.executable, "-m", "perdure"]
+
+forks = multiprocessing.get_context("forkserver")
+forks.set_forkserver_preload(["perdure.cli", "pytest"])
+
+
+def afresh(arguments, env, folder, files):
+    """In a new interpreter."""
+    with open(files / "in") as stdin, open(files / "out", "w") as out, open(files / "err", "w") as err:
+        return subprocess.Popen(
+            [*PERDURE, *arguments], env=env, cwd=folder, stdin=stdin, stdout=out, stderr=err
+        )
+
+
+class Forked(forks.Process):
+    """A process of its own too, but with its imports done, which are most of a short command's cost."""
+
+    def __init__(self, *setting):
+        super().__init__(target=_as_the_command, args=setting)
+        for name in ("out", "err"):
+            (setting[-1] / name).touch()
+        self.start()
+
+    def poll(self):
+        return self.exitcode
+
+    def wait(self):
+        self.join()
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+
+def _as_the_command(arguments, env, folder, files):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.argv, sys.stdin = ["perdure", *arguments], (files / "in").open()
+    for number, name in ((1, "out"), (2, "err")):
+        os.dup2(os.open(files / name, os.O_WRONLY), number)
+    main()
+
 
 class Command:
     """A process whose output can be read while it runs. Await it for its end."""
 
-    def __init__(self, command, env, folder, input):
+    def __init__(self, start, arguments, env, folder, input):
         self._files = Path(tempfile.mkdtemp(dir=folder))
         (self._files / "in").write_text(input, encoding="utf-8")
-        with (
-            open(self._files / "in") as stdin,
-            open(self._files / "out", "w") as stdout,
-            open(self._files / "err", "w") as stderr,
-        ):
-            self.process = subprocess.Popen(
-                command, env=env, cwd=folder, stdin=stdin, stdout=stdout, stderr=stderr
-            )
+        self.process = start([*map(str, arguments)], env, folder, self._files)
 
     @property
     def out(self):

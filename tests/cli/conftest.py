@@ -1,15 +1,13 @@
 import asyncio
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 import pexpect
 import pytest
-from cli_kit import Command
+from cli_kit import PERDURE, Command, Forked, afresh
 
 HERE = Path(__file__).parent
-PERDURE = [sys.executable, "-m", "perdure"]
 UNSET = ("TEMPORAL_", "PERDURE_", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 
 
@@ -31,8 +29,8 @@ def launch(tmp_path):
     """`launch(env, "worker", ...)` starts the real command, in this test's folder."""
     started = []
 
-    def start(env, *arguments, input=""):
-        started.append(Command([*PERDURE, *map(str, arguments)], env, tmp_path, input))
+    def start(env, *arguments, input="", how=afresh):
+        started.append(Command(how, arguments, env, tmp_path, input))
         return started[-1]
 
     yield start
@@ -44,7 +42,11 @@ def launch(tmp_path):
 @pytest.fixture
 def perdure(launch, cli_env):
     """`await perdure("sessions", "list")` runs it to its end, on this test's Temporal and store."""
-    return lambda *arguments, input="", **variables: launch({**cli_env, **variables}, *arguments, input=input)
+
+    def start(*arguments, input="", **variables):
+        return launch({**cli_env, **variables}, *arguments, input=input, how=Forked)
+
+    return start
 
 
 @pytest.fixture
