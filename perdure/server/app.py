@@ -16,7 +16,7 @@ from litestar.types import ControllerRouterHandler
 
 from perdure.client import Client
 from perdure.principal import Principal
-from perdure.server import problems, urls
+from perdure.server import console, problems, urls
 from perdure.server.access import Access, Authenticate
 from perdure.server.health import HealthRoutes
 from perdure.server.protocols.routes import ProtocolRoutes
@@ -76,7 +76,7 @@ def _keep_slashes(app: Litestar) -> None:
 def create_app(client: Client | None = None, **options: Unpack[ServerOptions]) -> Litestar:
     """An ASGI app to serve, or to mount in FastAPI or Starlette. It takes what `PerdurePlugin` does."""
     # These need no key. A router of static files belongs here.
-    public: list[ControllerRouterHandler] = [_description]
+    public: list[ControllerRouterHandler] = [_description, console.router]
     app = Litestar(
         [PerdureController, Router("/", route_handlers=public, guards=[anyone], include_in_schema=False)],
         plugins=[PerdurePlugin(client, **options)],
