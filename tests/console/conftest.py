@@ -1,0 +1,68 @@
+import shutil
+from contextlib import AsyncExitStack
+
+import pytest
+from console_agents import desk, shop
+from console_kit import Console
+from playwright.async_api import async_playwright
+from support.services import NotInstalled
+
+from perdure.server import create_app, serving
+
+CHROMIUMS = ("chromium", "chromium-browser", "google-chrome")
+
+
+@pytest.fixture(autouse=True)
+def settings(monkeypatch, effects):
+    monkeypatch.setenv("EFFECTS", str(effects.folder))
+    monkeypatch.delenv("PERDURE_API_KEYS", raising=False)
+
+
+@pytest.fixture
+async def browser():
+    if not (program := next(filter(None, map(shutil.which, CHROMIUMS)), None)):
+        NotInstalled(f"The console's tests need one of {', '.join(CHROMIUMS)} on PATH.").skip_unless_ci()
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=program, args=["--disable-gpu"]) as launched,
+    ):
+        yield launched
+
+
+@pytest.fixture
+async def stack(serve):
+    return await serve(shop, desk)
+
+
+@pytest.fixture
+async def host(stack):
+    """`url = await host()` serves the console until the test ends."""
+    async with AsyncExitStack() as exits:
+        yield lambda **options: exits.enter_async_context(serving(create_app(stack, **options), port=0))
+
+
+@pytest.fixture
+async def visit(browser, host):
+    """`console = await visit(url)` opens a tab. It must log no error, and ask nothing of other origins."""
+    tabs = []
+
+    async def open_tab(url, **options):
+        page = await browser.new_page(**{"reduced_motion": "reduce", **options})
+        page.set_default_timeout(60_000)
+        tabs.append((console := Console(page), url.partition("#")[0].rstrip("/")))
+        await page.goto(url)
+        return console
+
+    yield open_tab
+    for console, base in tabs:
+        assert console.errors == []
+        assert [url for url in console.requests if url != base and not url.startswith(f"{base}/")] == []
+        await console.page.close()
+
+
+@pytest.fixture
+async def console(visit, host):
+    """A new chat with the shop."""
+    opened = await visit(await host(temporal_ui="http://temporal.test"))
+    await opened.page.get_by_role("radio", name="shop").check()
+    return opened
