@@ -11,7 +11,7 @@ from perdure.text import shorten
 
 WORKFLOW = "PerdureSession"
 PREVIEW_BYTES = 600
-TASK_TIMEOUT = timedelta(seconds=5)
+TASK_TIMEOUT = timedelta(seconds=8)
 """How long a worker that dies inside a workflow task holds up its session."""
 
 Work = Literal["model", "tools", "compact", "callbacks", "rest", "gone"]

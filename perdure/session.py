@@ -20,7 +20,7 @@ from perdure.events import Event
 from perdure.inputs import SendOptions, message_of, new_id
 from perdure.link import Link
 from perdure.log import logger
-from perdure.memory import Memory
+from perdure.memory import Memory, TaskStep
 from perdure.messages import Usage
 from perdure.principal import checked_id
 from perdure.results import SessionInfo, SessionStatus, TurnResult
@@ -177,6 +177,11 @@ class Session:
                 await self._link.tend(session, wake=False)
             session = await self._find()
         return session.head.status if session else "idle"
+
+    async def queued(self) -> list[TaskStep]:
+        """The messages that wait for their turn, or to steer the running one, oldest first."""
+        session = await self._find()
+        return await inbox.queued(self._database, session.uid) if session else []
 
     async def info(self) -> SessionInfo:
         """Raises `NotFoundError` if this owner has no such session."""

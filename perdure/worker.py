@@ -32,6 +32,9 @@ from perdure.sweeper import Sweeper
 from perdure.workflows import SessionWorkflow
 
 MODEL_GRACE_SECONDS = 1.0
+# A worker that takes a session over replays its run within one workflow task, and starts again if that times
+# out. At Temporal's own limit of 4,096 events, a busy worker never finishes. A new run costs next to nothing.
+MAX_HISTORY_EVENTS = 400
 
 
 class WorkerOptions(TypedDict, total=False):
@@ -42,7 +45,7 @@ class WorkerOptions(TypedDict, total=False):
     max_activities: Model and tool calls at once, for each agent. The default is 1,000.
     drain_seconds: How long running tools get to finish at shutdown. The default is 30.
     idle_seconds: The quiet spell after which a session's workflow completes. The default is 60.
-    max_history_events: Continue as new at this length. By default Temporal says when.
+    max_history_events: Continue as new at this length. The default is 400.
     retention_days: Delete these agents' sessions after that long at rest. By default they are kept.
     previews: False keeps all content out of Temporal. By default its history shows short previews.
     interceptors, plugins: For Temporal's worker. Those of your own Temporal client apply too.
@@ -159,7 +162,7 @@ class Worker:
             settings = Settings(
                 options.get("max_model_calls"),
                 options.get("idle_seconds", 60),
-                options.get("max_history_events"),
+                options.get("max_history_events") or MAX_HISTORY_EVENTS,
                 options.get("previews", True),
             )
             runtime = Runtime(link.store, Telemetry(meter), settings)

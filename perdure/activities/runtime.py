@@ -35,7 +35,7 @@ class Settings:
 
     max_model_calls: int | None
     idle_seconds: float
-    max_history_events: int | None
+    max_history_events: int
     previews: bool
 
 
@@ -105,10 +105,6 @@ class Runtime:
         self._model_calls.add(task)
         try:
             yield
-        except asyncio.CancelledError:
-            if self.closing:
-                raise try_again("WorkerShutdown", "The worker is stopping.", 0) from None
-            raise
         finally:
             self._model_calls.discard(task)
 

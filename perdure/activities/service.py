@@ -3,6 +3,7 @@
 Their inputs and results are annotated `Any`, which spares the SDK a slow walk over type hints.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -78,6 +79,10 @@ class AgentActivities:
                 return await (work() if self._runtime.settings.previews else _without_previews(work()))
         except NotFoundError:
             return if_deleted
+        except asyncio.CancelledError:
+            if (why := activity.cancellation_details()) and why.cancel_requested:
+                raise
+            raise try_again("Abandoned", "The worker gave this attempt up.", 0) from None
         except UnavailableError as error:
             logger().warning(f"{error} The work waits until it is back.")
             raise try_again("UnavailableError", str(error), 1) from None
@@ -142,10 +147,8 @@ class AgentActivities:
                 await inbox.take_up(ledger, job["chain"])
 
         settings = self._runtime.settings
-        plan: Plan = {**await self._keep_books(job, take_up), "idle_seconds": settings.idle_seconds}
-        if settings.max_history_events:
-            plan["max_events"] = settings.max_history_events
-        return plan
+        plan = await self._keep_books(job, take_up)
+        return {**plan, "idle_seconds": settings.idle_seconds, "max_events": settings.max_history_events}
 
     @activity.defn
     async def interrupt(self, job: Any) -> Any:

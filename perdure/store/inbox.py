@@ -54,6 +54,13 @@ async def send(ledger: Ledger, message: Message) -> None:
         ledger.needs_waking()
 
 
+async def queued(reader: Reader, uid: str) -> list[TaskStep]:
+    rows = await reader.all(
+        "SELECT task FROM turns WHERE session = $1 AND first_seq IS NULL ORDER BY ticket", uid
+    )
+    return [TaskStep.model_validate_json(task) for (task,) in rows]
+
+
 async def take_steering(ledger: Ledger) -> None:
     """Join the messages that were sent to steer this turn. Any that come too late are turns of their own."""
     if not ledger.head.queued:

@@ -96,7 +96,7 @@ class SessionWorkflow:
                 )
         finally:
             self._waiting -= 1
-            self._show()
+        self._show()
         return decided() or not overgrown()
 
     async def _run_sub_agent(self, plan: Plan, child: Child) -> None:

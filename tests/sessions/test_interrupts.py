@@ -207,6 +207,7 @@ async def test_an_interrupt_holds_the_queue(serve, control, release):
     await control(session).interrupt()
     assert (await first.result()).status == "interrupted"
     assert await session.status() == "interrupted" and len((await session.memory()).steps) == 1
+    assert [step.task for step in await session.queued()] == ["two"]
     await (control(session).resume() if release == "resume" else session.send("three"))
     assert (await second.result()).output == "two"
     await until_status(session, "idle")

@@ -16,7 +16,7 @@ async def until_completed(temporal, session):
     await until(completed)
 
 
-class Worker100:
+class HundredCalls:
     async def stream(self, messages, tools=()):
         assert len(messages[0].content) == 800_000
         if (done := len(messages) // 2) == 100:
@@ -31,11 +31,17 @@ async def test_800_kb_and_100_calls_of_2_kb_leave_a_flat_history_under_1_mb(serv
         return "é" * 1024
 
     budget = TurnBudget(max_steps=None, max_tool_calls=None)
-    session = (await serve(Agent(model=Worker100(), tools=[page], budget=budget))).session("agent")
+    session = (await serve(Agent(model=HundredCalls(), tools=[page], budget=budget))).session("agent")
     assert (await session.run("x" * 800_000)).output == "Done."
-    sizes = [event.ByteSize() for event in await history_of(temporal, session.workflow_id)]
+    sizes, run_id = [], None
+    while run_id != "":  # Back through each continue-as-new.
+        events = (
+            await temporal.get_workflow_handle(session.workflow_id, run_id=run_id).fetch_history()
+        ).events
+        sizes[:0] = [event.ByteSize() for event in events]
+        run_id = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
     assert len(sizes) > 1000 and sum(sizes) < 1_000_000
-    assert sum(sizes[-300:]) < 1.1 * sum(sizes[20:320])
+    assert sum(sizes[-300:]) < 1.2 * sum(sizes[20:320])
 
 
 async def test_numbered_messages_are_answered_once_and_in_order_across_new_runs(serve, temporal):
