@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, StrictInt, StrictStr, ValidationError, mo
 from perdure.approvals import ApprovalRequest
 from perdure.errors import InvalidInputError, explain
 from perdure.memory import Step
-from perdure.messages import Attachment
+from perdure.messages import MEDIA_TYPES, Attachment
 from perdure.results import SessionInfo
 
 
@@ -34,7 +34,7 @@ class Body(BaseModel, extra="forbid"):
 
 class Upload(Body):
     data: Annotated[str, Field(description="Base64, in either alphabet.")]
-    media_type: str
+    media_type: Annotated[str, Field(description=f"One of {', '.join(MEDIA_TYPES)}.")]
     name: str | None = None
 
     def attachment(self) -> Attachment:

@@ -59,10 +59,11 @@ class Caller:
 
 
 async def principal_of(request: AnyRequest) -> Principal:
-    state = request.scope["state"]
-    if "perdure_principal" not in state:
-        state["perdure_principal"] = await Service.of(request).access.principal(request)
-    principal: Principal = state["perdure_principal"]
+    # Not in the scope's `state`, which a server may share among the requests of a connection.
+    scope: Any = request.scope
+    if "perdure.principal" not in scope:
+        scope["perdure.principal"] = await Service.of(request).access.principal(request)
+    principal: Principal = scope["perdure.principal"]
     return principal
 
 
@@ -173,6 +174,7 @@ def route(
             description=function.__doc__,
             responses=described,
             operation_class=_Operation,
+            security=[{}] if public else None,
             perdure=True,
             **options,
         )(function)

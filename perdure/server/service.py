@@ -25,8 +25,7 @@ class Service:
     def __init__(self, client: Client | None, access: Access, temporal_ui: str | None) -> None:
         self.access, self.temporal_ui = access, temporal_ui
         self._given = client
-        self._own: Client | None = None
-        self._connecting = asyncio.Lock()
+        self._own: asyncio.Task[Client] | None = None
         self._waits: set[asyncio.Future[None]] = set()
         self._watching: asyncio.Task[None] | None = None
         self.stopping = False
@@ -40,16 +39,17 @@ class Service:
 
     async def client(self) -> Client:
         """Connects on first use, since a mounted app is told of no start-up."""
-        if client := self._given or self._own:
-            return client
-        async with self._connecting:
-            self._own = self._own or await Client.connect()
-            return self._own
+        if self._given:
+            return self._given
+        # Requests share one attempt, so that an outage does not queue them behind each other's.
+        if not self._own or _has_failed(self._own):
+            self._own = asyncio.create_task(Client.connect())
+        return await asyncio.shield(self._own)
 
     async def close(self) -> None:
         own, self._own = self._own, None
-        if own:
-            await own.close()
+        if own and not own.cancel() and not _has_failed(own):
+            await own.result().close()
 
     async def while_wanted(self, receive: Receive, work: Awaitable[T]) -> T:
         """Wait, unless the caller hangs up or the server stops. Either ends the wait, and never the turn."""
@@ -76,6 +76,10 @@ class Service:
                 for stop in self._waits:
                     stop.cancel()
             await asyncio.sleep(WATCH_SECONDS)
+
+
+def _has_failed(task: asyncio.Task[Any]) -> bool:
+    return task.done() and (task.cancelled() or task.exception() is not None)
 
 
 async def _hang_up(receive: Receive) -> None:

@@ -78,6 +78,7 @@ class _Streaming(ASGIResponse):
             async with aclosing(self.stream.frames) as frames:
                 async for text in frames:
                     await write(text)
+                    await asyncio.sleep(0)  # Writes seldom suspend, and a backlog must not hide a hang-up.
 
         async def ping() -> None:
             with suppress(OSError):

@@ -1,5 +1,7 @@
+import asyncio
 import json
 import logging
+import socket
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -239,6 +241,20 @@ async def test_a_fault_in_the_server_is_logged_and_not_shown(client, caplog):
 
     response = await in_process(create_app(client, authenticate=authenticate)).get("/sessions")
     assert "inner detail" not in refusal(response, 500) and "inner detail" in caplog.text
+
+
+async def test_with_temporal_away_the_app_starts_and_answers_503_until_it_is_back(monkeypatch, env):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("TEMPORAL_ADDRESS", address := f"127.0.0.1:{deaf.getsockname()[1]}")
+        monkeypatch.setenv("PERDURE_STORE", env["PERDURE_STORE"])
+        http = in_process(app := create_app())
+        health, turn = await asyncio.gather(http.get("/health"), say(http, "hi"))
+    assert address not in refusal(health, 503)
+    assert "Cannot reach Temporal" in refusal(turn, 503)
+    monkeypatch.setenv("TEMPORAL_ADDRESS", env["TEMPORAL_ADDRESS"])
+    assert (await http.get("/sessions")).status_code == 200
+    await app.state.perdure.close()
 
 
 def test_importing_perdure_or_its_command_loads_no_server():
