@@ -60,7 +60,10 @@ export async function request(method, path, { query = {}, body, headers, signal 
     if (response.ok) return response;
     const problem = await response.json().catch(() => null);
     if (response.status !== 401) {
-      throw new ApiError(response.status, problem?.error?.message ?? `The server answered ${response.status}.`);
+      throw new ApiError(
+        response.status,
+        problem?.error?.message ?? `The server answered ${response.status}.`,
+      );
     }
     await replaceKey(key);
   }
@@ -83,7 +86,8 @@ export const control = (id, verb, body = {}) => json("POST", `sessions/-/${verb}
 /** The message's id names its turn, so sending it again is safe. With no `sessionId` it starts a session. */
 export function send(agent, sessionId, { id, text, steer }) {
   const headers = { "Idempotency-Key": id, Prefer: "respond-async" };
-  if (steer) return json("POST", "sessions/-/steer", { query: { id: sessionId }, body: { message: text }, headers });
+  if (steer)
+    return json("POST", "sessions/-/steer", { query: { id: sessionId }, body: { message: text }, headers });
   const body = { message: text, session_id: sessionId };
   return json("POST", `agents/${encodeURIComponent(agent)}/turns`, { body, headers });
 }

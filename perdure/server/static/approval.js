@@ -28,7 +28,11 @@ export function approvalCard(request, onDecided, origin) {
     request.role && h("span", `Needs the role ${request.role}`),
     request.expires_at && h("span", `Expires ${moment(request.expires_at)}`),
   ];
-  const title = h("h2", icon("shield"), h("span", `${request.agent_name} wants to run `, h("code", request.tool_name)));
+  const title = h(
+    "h2",
+    icon("shield"),
+    h("span", `${request.agent_name} wants to run `, h("code", request.tool_name)),
+  );
   const label = `Approval of ${request.tool_name}`;
   const element = h("article.approval", { "aria-label": label }, title, h(".facts", facts), body, problem);
 
@@ -52,7 +56,10 @@ export function approvalCard(request, onDecided, origin) {
     const cancel = button(".quiet", null, "Cancel", () => showChoices().focus());
     const form = h("form", fields, h(".actions", submitButton, cancel));
     form.addEventListener("submit", (event) => event.preventDefault());
-    form.addEventListener("submit", action(() => submit(makeDecision)));
+    form.addEventListener(
+      "submit",
+      action(() => submit(makeDecision)),
+    );
     show(form);
     form.querySelector("input, textarea").focus();
   }
@@ -60,24 +67,39 @@ export function approvalCard(request, onDecided, origin) {
   function edit() {
     const rows = Math.min(asked.split("\n").length + 1, 16);
     const input = h("textarea.mono", { value: asked, rows, spellcheck: false });
-    const schema = h("details.schema", h("summary", "Schema", icon("chevron")), longText("pre", prettyJson(request.parameters)));
-    showForm([h("label.field", "Arguments, as JSON", input), schema], h("button.primary", "Approve with edits"), () => ({
-      decision: "approve",
-      arguments: parseArguments(input.value),
-    }));
+    const schema = h(
+      "details.schema",
+      h("summary", "Schema", icon("chevron")),
+      longText("pre", prettyJson(request.parameters)),
+    );
+    showForm(
+      [h("label.field", "Arguments, as JSON", input), schema],
+      h("button.primary", "Approve with edits"),
+      () => ({
+        decision: "approve",
+        arguments: parseArguments(input.value),
+      }),
+    );
   }
 
   function deny() {
     const input = h("input", { placeholder: "Optional. The model is told." });
-    showForm([longText("pre", asked), h("label.field", "Reason", input)], h("button.danger", "Deny the call"), () => ({
-      decision: "deny",
-      reason: input.value.trim() || null,
-    }));
+    showForm(
+      [longText("pre", asked), h("label.field", "Reason", input)],
+      h("button.danger", "Deny the call"),
+      () => ({
+        decision: "deny",
+        reason: input.value.trim() || null,
+      }),
+    );
   }
 
   /** Returns a button that is safe to focus: Enter on it decides nothing. */
   function showChoices() {
-    const approve = button(".primary", "check", "Approve", () => submit(() => ({ decision: "approve" })));
+    // The second half of a double click could land on the card that has taken this one's place.
+    const approve = button(".primary", "check", "Approve", ({ detail: clicks }) => {
+      if (clicks < 2) return submit(() => ({ decision: "approve" }));
+    });
     const editButton = button("", null, "Edit", edit);
     show(longText("pre", asked), h(".actions", approve, editButton, button("", null, "Deny", deny)));
     return editButton;

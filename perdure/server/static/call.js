@@ -40,8 +40,21 @@ export function callView(call, chat, viewOf) {
   const meter = h("progress", { "aria-label": `Progress of ${call.name}` });
   const [asked, decided, nested, answered] = [h(""), h(""), h(".nested"), h("")];
   const name = h("span.name", call.name);
-  const summary = h("summary", mark, name, h("span.preview", preview(call.arguments)), state, meter, icon("chevron"));
-  const element = h("details.call", { ontoggle: update }, summary, h(".call-body", asked, decided, nested, answered));
+  const summary = h(
+    "summary",
+    mark,
+    name,
+    h("span.preview", preview(call.arguments)),
+    state,
+    meter,
+    icon("chevron"),
+  );
+  const element = h(
+    "details.call",
+    { ontoggle: update },
+    summary,
+    h(".call-body", asked, decided, nested, answered),
+  );
 
   const showState = whenChanged((kind, words, fraction) => {
     if (element.dataset.state !== kind) fill(mark, icon(ICONS[kind]));
@@ -50,7 +63,11 @@ export function callView(call, chat, viewOf) {
     meter.hidden = kind !== "running" || fraction == null;
     meter.value = fraction ?? 0;
   });
-  const showNested = keyed(nested, (entry) => viewOf(entry, chat), (entry) => entry);
+  const showNested = keyed(
+    nested,
+    (entry) => viewOf(entry, chat),
+    (entry) => entry,
+  );
   const showArguments = whenChanged(() => {
     fill(asked, section("Arguments", longText("pre", prettyJson(call.arguments))));
     chat.recall(call.turn);

@@ -44,8 +44,10 @@ export async function showChat(main, signal, id) {
   const session = await api.getSession(id, signal);
   const transcript = new Transcript(session);
   const outbox = new Outbox(id);
+  const stored = new Set(transcript.turns.values());
   const recalled = new Map();
   const redraw = paced(draw);
+  let stoppedRun = null; // It goes on until its tools have finished.
 
   const chat = {
     async fork(at) {
@@ -54,20 +56,21 @@ export async function showChat(main, signal, id) {
     async remove() {
       const warning = `“${titleOf(session)}” will be stopped and erased. This cannot be undone.`;
       if (!(await confirmed("Delete this session?", warning, "Delete"))) return;
+      location.replace(START);
       await api.deleteSession(id);
       outbox.clear();
-      location.replace(START);
+      await refreshAll();
     },
     recall(turn) {
       if (stored.has(turn) && !recalled.has(turn)) recalled.set(turn, recall(turn));
       return recalled.get(turn);
     },
   };
-  const stored = new Set(transcript.turns.values());
 
   async function recall(turn) {
     try {
-      for await (const event of events({ id, turn_id: turn.id, follow: false }, signal)) transcript.recall(event);
+      for await (const event of events({ id, turn_id: turn.id, follow: false }, signal))
+        transcript.recall(event);
     } catch (error) {
       if (error.status !== 404) report(error); // The turns that a fork has copied have no events.
     }
@@ -82,7 +85,11 @@ export async function showChat(main, signal, id) {
       conversation.toEnd();
       redraw();
     },
-    stop: () => api.control(id, "interrupt"),
+    async stop() {
+      const { runs } = transcript;
+      if ((await api.control(id, "interrupt")).interrupted) stoppedRun = runs;
+      redraw();
+    },
     resume: () => api.control(id, "resume"),
   });
 
@@ -93,7 +100,9 @@ export async function showChat(main, signal, id) {
   const showQueue = keyed(queue, ({ text, steer }) => ({
     element: bubble(text, [icon("clock"), steer ? "Joins at the next step" : "Queued"]),
   }));
-  const showConnection = whenChanged((connected) => fill(offline, !connected && [icon("spinner"), "Reconnecting"]));
+  const showConnection = whenChanged((connected) =>
+    fill(offline, !connected && [icon("spinner"), "Reconnecting"]),
+  );
   const top = header(session, chat);
   const conversation = timeline(transcript.entries, chat, [waiting, working, queue]);
 
@@ -102,16 +111,19 @@ export async function showChat(main, signal, id) {
     conversation.update();
     showApprovals([...transcript.approvals.values()]);
     showQueue(outbox.messages);
-    working.hidden = transcript.status !== "running";
-    top.showStatus(transcript.status);
-    input.update(transcript.status);
+    const { status, runs } = transcript;
+    working.hidden = status !== "running";
+    top.showStatus(status === "running" && runs === stoppedRun ? "stopping" : status);
+    input.update(status);
   }
 
-  /** Only the server can total the usage, since sub-agents and discarded replies are part of it. */
+  // Only the server can total the usage, since sub-agents and discarded replies are part of it.
+  const listed = () => sessions.items.find((each) => each.id === id);
+  sessions.addEventListener("change", () => listed() && top.showUsage(listed().usage), { signal });
+
   async function refreshSummaries({ type }) {
     await refreshAll();
-    if (type !== "final") return;
-    top.showUsage((sessions.items.find((each) => each.id === id) ?? (await api.getSession(id, signal))).usage);
+    if (type === "final" && !listed()) top.showUsage((await api.getSession(id, signal)).usage);
   }
 
   document.title = `${titleOf(session)} · Perdure`;

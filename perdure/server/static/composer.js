@@ -9,14 +9,22 @@ const TOUCH = matchMedia("(pointer: coarse)");
 
 // Not randomUUID, which a page served over plain HTTP lacks.
 const newId = () =>
-  Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join(
+    "",
+  );
 
 /** `send` takes `{id, text, steer}`. `stop` and `resume` are for a session that exists. */
 export function composer({ send, stop, resume }) {
   let status = "idle";
   let unconfirmed = null;
 
-  const input = h("textarea", { rows: 1, dir: "auto", "aria-label": "Message", onkeydown, oninput: () => update() });
+  const input = h("textarea", {
+    rows: 1,
+    dir: "auto",
+    "aria-label": "Message",
+    onkeydown,
+    oninput: () => update(),
+  });
   const control = (classes, iconName, label, work) =>
     button(classes, iconName, label, () => {
       focus(); // The button may be about to go.

@@ -7,7 +7,10 @@ import { icon } from "./icons.js";
 import { markdownView } from "./markdown.js";
 import { attachmentList, copyButton, iconButton, longText } from "./widgets.js";
 
-const CUT_REASONS = { length: "Cut short by the output limit", content_filter: "Cut short by a content filter" };
+const CUT_REASONS = {
+  length: "Cut short by the output limit",
+  content_filter: "Cut short by a content filter",
+};
 const ENDINGS = {
   interrupted: "Stopped",
   max_steps: "Reached the step limit",
@@ -26,7 +29,12 @@ function messageView({ text, steers, attachments }) {
 function replyView(reply) {
   const [thoughts, answer] = [markdownView(), markdownView()];
   const [label, cut] = [h("span"), h(".note.cut")];
-  const reasoning = h("details.reasoning", { ontoggle: update }, h("summary", label, icon("chevron")), thoughts.element);
+  const reasoning = h(
+    "details.reasoning",
+    { ontoggle: update },
+    h("summary", label, icon("chevron")),
+    thoughts.element,
+  );
   const element = h(".reply", h("span.unseen", `${reply.agent}:`), reasoning, answer.element, cut);
   const [showThoughts, showAnswer] = [whenChanged(thoughts.update), whenChanged(answer.update)];
   const showNotes = whenChanged((thinking, why) => {
@@ -46,7 +54,13 @@ function replyView(reply) {
 }
 
 function handoffView({ agent, target, reason }) {
-  const words = h("span", h("strong", agent), " handed over to ", h("strong", target), reason && `: ${reason}`);
+  const words = h(
+    "span",
+    h("strong", agent),
+    " handed over to ",
+    h("strong", target),
+    reason && `: ${reason}`,
+  );
   return { element: h(".handoff", icon("handoff"), words) };
 }
 
@@ -71,7 +85,13 @@ function endingView(ending, chat) {
   return { element, update: () => show(ending.status, ending.error, turn.usage) };
 }
 
-const VIEWS = { message: messageView, reply: replyView, call: callView, handoff: handoffView, ending: endingView };
+const VIEWS = {
+  message: messageView,
+  reply: replyView,
+  call: callView,
+  handoff: handoffView,
+  ending: endingView,
+};
 
 /** `chat` has `fork(turnId)`, and `recall(turn)`, which fetches what the stored steps leave out. */
 export const viewOf = (entry, chat) => VIEWS[entry.kind](entry, chat, viewOf);

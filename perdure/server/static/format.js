@@ -4,6 +4,7 @@ export const STATUS_NAMES = {
   idle: "Idle",
   running: "Running",
   waiting_approval: "Needs approval",
+  stopping: "Stopping",
   interrupted: "Stopped",
   failed: "Failed",
 };
@@ -31,7 +32,8 @@ export function age(time) {
   return minutes < 1440 ? `${Math.floor(minutes / 60)}h` : `${Math.floor(minutes / 1440)}d`;
 }
 
-export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const moment = (time) =>
+  new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 export const prettyJson = (value) => JSON.stringify(value, null, 2);
 

@@ -26,14 +26,20 @@ async function navigate() {
     else await (location.hash === INBOX ? showInbox : showStart)(main, signal);
   } catch (error) {
     if (signal.aborted) return;
-    const problem = emptyState("alert", error.status === 404 ? "Not found" : "This did not load", error.message);
+    const problem = emptyState(
+      "alert",
+      error.status === 404 ? "Not found" : "This did not load",
+      error.message,
+    );
     problem.append(button("", null, "Try again", () => void navigate()));
     fill(main, topBar(), Object.assign(problem, { role: "alert" }));
   }
 }
 
 const poll = () => document.hidden || refreshAll();
-const skip = button(".skip", null, "Skip to the content", () => (main.querySelector(".composer textarea") ?? main).focus());
+const skip = button(".skip", null, "Skip to the content", () =>
+  (main.querySelector(".composer textarea") ?? main).focus(),
+);
 
 applyTheme();
 document.body.prepend(skip, sidebar(), main);

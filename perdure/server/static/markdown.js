@@ -10,7 +10,16 @@ const MAX_PARAGRAPH = 10_000;
 
 const PROTOCOLS = ["http:", "https:", "mailto:"];
 const ENTITIES = new Map(
-  Object.entries({ amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0", ndash: "–", mdash: "—" }),
+  Object.entries({
+    amp: "&",
+    lt: "<",
+    gt: ">",
+    quot: '"',
+    apos: "'",
+    nbsp: "\u00a0",
+    ndash: "–",
+    mdash: "—",
+  }),
 );
 
 class BoundedLexer extends Lexer {
@@ -38,13 +47,24 @@ function link(address, content) {
 }
 
 function table({ header, rows }) {
-  const row = (tag, cells) => h("tr", cells.map((cell) => h(`${tag}.${cell.align ?? "left"}`, inside(cell))));
-  const body = h("tbody", rows.map((cells) => row("td", cells)));
+  const row = (tag, cells) =>
+    h(
+      "tr",
+      cells.map((cell) => h(`${tag}.${cell.align ?? "left"}`, inside(cell))),
+    );
+  const body = h(
+    "tbody",
+    rows.map((cells) => row("td", cells)),
+  );
   return h(".table", { tabIndex: 0 }, h("table", h("thead", row("th", header)), body));
 }
 
 function codeBlock({ lang, text }) {
-  const caption = h("figcaption", h("span", lang?.split(/\s/)[0]), copyButton("Copy code", () => text));
+  const caption = h(
+    "figcaption",
+    h("span", lang?.split(/\s/)[0]),
+    copyButton("Copy code", () => text),
+  );
   return h("figure.code", caption, h("pre", { tabIndex: 0 }, h("code", text)));
 }
 
@@ -65,7 +85,8 @@ const BUILDERS = {
   // Fetching an image would send its address, and whatever a prompt injection put there, to a stranger.
   image: (token) => link(token.href, `Image: ${token.text || token.href}`),
   link: (token) => (token.autolink ? link(token.href, token.text) : link(decoded(token.href), inside(token))),
-  list: ({ ordered, start, items }) => (ordered ? h("ol", { start }, items.map(build)) : h("ul", items.map(build))),
+  list: ({ ordered, start, items }) =>
+    ordered ? h("ol", { start }, items.map(build)) : h("ul", items.map(build)),
   list_item: (token) => h("li", inside(token)),
   paragraph: (token) => h("p", { dir: "auto" }, inside(token)),
   space: () => null,

@@ -16,7 +16,11 @@ export function report(error) {
 
 /** Show a form, and resolve to the `value` of the button that closed it. Escape gives "". */
 function ask(title, ...content) {
-  const dialog = h("dialog", { "aria-label": title }, h("form", { method: "dialog" }, h("h2", title), content));
+  const dialog = h(
+    "dialog",
+    { "aria-label": title },
+    h("form", { method: "dialog" }, h("h2", title), content),
+  );
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {

@@ -31,6 +31,7 @@ export function sidebar() {
     h("a.place", { href: INBOX }, icon("shield"), "Approvals", badge),
     h(".label", "Sessions"),
     h(".sessions", list, note, more),
+    h(".scrim"), // Not ::backdrop, which lets a tap through to the button behind it.
   );
   const showRows = keyed(list, sessionRow);
 
@@ -51,6 +52,9 @@ export function sidebar() {
     fill(badge, approvals.items.length > 0 && `${approvals.items.length}${approvals.hasMore ? "+" : ""}`);
   });
   addEventListener("hashchange", markCurrent);
-  element.addEventListener("click", ({ target }) => target.closest("a") && element.togglePopover(false));
+  element.addEventListener(
+    "click",
+    ({ target }) => target.closest("a, .scrim") && element.togglePopover(false),
+  );
   return element;
 }

@@ -24,13 +24,21 @@ export async function showStart(main, signal) {
   const bar = topBar(h(".heading", h("h1", "New chat")));
   let agents;
   while (!(agents = await api.get("agents", { signal })).length) {
-    const advice = ["Start a worker with ", h("code", "perdure worker MODULE:ATTR"), " and its agents appear here."];
+    const advice = [
+      "Start a worker with ",
+      h("code", "perdure worker MODULE:ATTR"),
+      " and its agents appear here.",
+    ];
     if (!bar.isConnected) fill(main, bar, emptyState("clock", "No agents yet", advice));
     await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
   }
 
   const chosen = agents.find(({ name }) => name === sessionStorage.getItem(LAST_AGENT)) ?? agents[0];
-  const picker = h("fieldset.agents", h("legend", "Choose an agent"), agents.map((each) => choice(each, each === chosen)));
+  const picker = h(
+    "fieldset.agents",
+    h("legend", "Choose an agent"),
+    agents.map((each) => choice(each, each === chosen)),
+  );
   const input = composer({
     async send(message) {
       const agent = picker.querySelector(":checked").value;

@@ -9,7 +9,7 @@ const MAX_DELAY_MS = 5000;
 async function* lines(response, onChunk) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let partial = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     onChunk?.();
     const parts = chunk.value.split("\n");
     parts[0] = partial + parts[0];

@@ -14,7 +14,11 @@ export function timeline(entries, chat, footer) {
   let lastTop = 0;
 
   const list = h(".entries");
-  const showEntries = keyed(list, (entry) => viewOf(entry, chat), (entry) => entry);
+  const showEntries = keyed(
+    list,
+    (entry) => viewOf(entry, chat),
+    (entry) => entry,
+  );
   const earlier = button(".small.earlier", null, "Show earlier", () => {
     const fromEnd = scroller.scrollHeight - scroller.scrollTop;
     [first, following] = [Math.max(0, first - WINDOW), false];
@@ -27,7 +31,11 @@ export function timeline(entries, chat, footer) {
     scroller.focus();
   });
   const column = h(".column", earlier, list, footer);
-  const scroller = h("section.scroller", { tabIndex: 0, "aria-label": "Conversation", onscroll: noteScroll }, column);
+  const scroller = h(
+    "section.scroller",
+    { tabIndex: 0, "aria-label": "Conversation", onscroll: noteScroll },
+    column,
+  );
 
   function noteScroll() {
     const { scrollTop, scrollHeight, clientHeight } = scroller;

@@ -19,6 +19,8 @@ export class Transcript {
   said = [];
   /** The turn that started last. */
   turn = null;
+  /** How often an event has started or resumed a turn. */
+  runs = 0;
   #status;
   #calls = new Map();
   #draft = null;
@@ -32,7 +34,9 @@ export class Transcript {
       if (following ? following.turn_id === step.turn_id : isBusy(status)) return;
       const answered = step.type === "final" && !step.model_message.interrupted;
       const unanswered = following ? "unanswered" : status;
-      this.#end(this.turn, { status: answered && (following || status === "idle") ? "completed" : unanswered });
+      this.#end(this.turn, {
+        status: answered && (following || status === "idle") ? "completed" : unanswered,
+      });
     });
     for (const request of approvals) this.#setApproval(request);
   }
@@ -49,6 +53,7 @@ export class Transcript {
         this.#enter(event.turn_id);
         if (!event.resumed) this.#addMessage({ task: event.message }, false);
         this.#status = "running";
+        this.runs += 1;
         return this.#reopen();
       case "text_delta":
         return void (this.#reply(agent).text += event.text);
@@ -66,7 +71,10 @@ export class Transcript {
       case "approval":
         return this.#setApproval(event.request);
       case "transfer":
-        return this.#add({ kind: "handoff", agent, target: event.target_agent, reason: event.reason }, parentId);
+        return this.#add(
+          { kind: "handoff", agent, target: event.target_agent, reason: event.reason },
+          parentId,
+        );
       case "step":
         return event.step.type === "task" ? this.#addMessage(event.step, true) : this.#finishStep(event.step);
       case "final":

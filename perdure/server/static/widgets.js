@@ -74,13 +74,22 @@ export function longText(selector, text) {
     fill(extent, describe());
     more.disabled = shown >= text.length;
   });
-  return [body, h(".clipped", extent, more, button(".small", null, "Download", () => download(text, "text.txt")))];
+  return [
+    body,
+    h(
+      ".clipped",
+      extent,
+      more,
+      button(".small", null, "Download", () => download(text, "text.txt")),
+    ),
+  ];
 }
 
 export function attachmentList(attachments) {
   const show = ({ data, media_type: type, name }) => {
     const base64 = data.replaceAll("-", "+").replaceAll("_", "/");
-    if (type.startsWith("image/")) return h("img", { src: `data:${type};base64,${base64}`, alt: name ?? "Image" });
+    if (type.startsWith("image/"))
+      return h("img", { src: `data:${type};base64,${base64}`, alt: name ?? "Image" });
     const bytes = () => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
     return button(".small", "file", name ?? "PDF", () => download(bytes(), name ?? "attachment.pdf"));
   };
