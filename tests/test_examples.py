@@ -28,7 +28,7 @@ def run(tmp_path):
     folder.mkdir()
     scratch.mkdir()
 
-    def run(script, *arguments, **variables):
+    def run(script, *arguments, exit_code=0, **variables):
         done = subprocess.run(
             [sys.executable, EXAMPLES / script, *arguments],
             cwd=folder,
@@ -36,7 +36,7 @@ def run(tmp_path):
             capture_output=True,
             text=True,
         )
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == exit_code, done.stdout + done.stderr
         assert not [*folder.iterdir(), *scratch.rglob("*.db")]
         return done
 
@@ -151,7 +151,16 @@ async def test_the_command_serves_the_support_desk(env, client, tmp_path):
             worker.terminate()
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
+# Two scripts with wiring of their own meet a server. For the rest, a refusal is proof, and starts no stack.
+SERVED = ["non_streaming_model.py", "support/tour.py"]
+
+
+@pytest.mark.parametrize("script", [script for script in SCRIPTS if script not in SERVED])
+def test_an_example_refuses_a_wrong_model_name_from_the_environment(run, script):
+    assert "'nowhere:any' names no model" in run(script, exit_code=1, PERDURE_MODEL="nowhere:any").stderr
+
+
+@pytest.mark.parametrize("script", SERVED)
 def test_an_example_asks_the_model_that_the_environment_names(run, script, model_server):
     def requests():
         return httpx.get(f"{model_server}/stats", trust_env=False).json()["requests"]
