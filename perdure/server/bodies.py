@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, StrictInt, StrictStr, ValidationError, mo
 
 from perdure.approvals import ApprovalRequest
 from perdure.errors import InvalidInputError, explain
-from perdure.memory import Step
+from perdure.memory import Step, TaskStep
 from perdure.messages import MEDIA_TYPES, Attachment
 from perdure.results import SessionInfo
 
@@ -101,6 +101,7 @@ class SessionSummary(SessionInfo, frozen=True):
 class SessionDetail(SessionSummary, frozen=True):
     steps: list[Step]
     cursor: Annotated[str, Field(description="The events after it carry on from `steps`.")]
+    queued: list[TaskStep]
     approvals: list[ApprovalRequest]
 
 

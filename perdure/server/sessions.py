@@ -9,6 +9,7 @@ from litestar.params import FromPath, FromQuery, HeaderParameter, JSONBody, Quer
 
 from perdure.approvals import ApprovalRequest
 from perdure.events import Event
+from perdure.memory import Memory
 from perdure.results import SessionInfo
 from perdure.server import streams, urls
 from perdure.server.bodies import (
@@ -37,14 +38,20 @@ class SessionRoutes(Controller):
         return SessionPage(items=[_summary(caller, info) for info in page], next=page.next)
 
     @route("GET", "/sessions/{session_id:str}")
-    async def get_session(self, caller: Calling, session: OwnSession) -> SessionDetail:
-        """The session with its steps, the cursor that follows them, and its waiting calls."""
+    async def get_session(
+        self,
+        caller: Calling,
+        session: OwnSession,
+        steps: Annotated[bool, QueryParameter(description="False leaves out the steps.")] = True,
+    ) -> SessionDetail:
+        """The session with its steps, the cursor that follows them, and its waiting messages and calls."""
         # The memory first: whatever changes during the other reads then also arrives as an event.
-        memory = await session.memory()
+        memory = await session.memory() if steps else Memory()
         return SessionDetail(
             **dict(_summary(caller, await session.info())),
             steps=memory.steps,
             cursor=memory.cursor,
+            queued=await session.queued(),
             approvals=await waiting_in(session),
         )
 
