@@ -39,7 +39,7 @@ MIGRATIONS = [
         );
         CREATE UNIQUE INDEX sessions_by_id ON sessions (tenant_id, user_id, id);
         CREATE INDEX sessions_by_age ON sessions (tenant_id, user_id, created_at, uid);
-        CREATE INDEX sessions_by_agent ON sessions (agent, created_at);
+        CREATE INDEX sessions_by_agent ON sessions (agent, created_at) WHERE check_at IS NULL;
         CREATE INDEX sessions_by_root ON sessions (root);
         CREATE INDEX sessions_to_check ON sessions (check_at) WHERE check_at IS NOT NULL;
 
