@@ -12,9 +12,7 @@ let asking = null;
 export const storedKey = () => sessionStorage.getItem(KEY);
 
 export function signOut() {
-  for (const name of Object.keys(sessionStorage)) {
-    if (name.startsWith(storageName(""))) sessionStorage.removeItem(name);
-  }
+  sessionStorage.removeItem(KEY);
   location.replace(location.pathname);
 }
 
@@ -80,6 +78,7 @@ export const decide = (id, body) => json("POST", `approvals/${id}`, { body });
 
 // An id may hold slashes or be all dots, so it travels in the query.
 export const getSession = (id, signal) => get("sessions/-", { query: { id }, signal });
+export const getSummary = (id, signal) => get("sessions/-", { query: { id, steps: false }, signal });
 export const deleteSession = (id) => json("DELETE", "sessions/-", { query: { id } });
 export const control = (id, verb, body = {}) => json("POST", `sessions/-/${verb}`, { query: { id }, body });
 

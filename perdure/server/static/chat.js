@@ -7,9 +7,8 @@ import { fill, h, keyed, paced, whenChanged } from "./dom.js";
 import { bubble } from "./entries.js";
 import { STATUS_NAMES, shorten, titleOf, tokenDetails, totalTokens } from "./format.js";
 import { icon } from "./icons.js";
-import { refreshAll, sessions } from "./listing.js";
+import { oneAtATime, refreshAll, sessions } from "./listing.js";
 import { announce, confirmed, report } from "./notices.js";
-import { Outbox } from "./outbox.js";
 import { START, placeOf } from "./places.js";
 import { events, follow } from "./stream.js";
 import { timeline } from "./timeline.js";
@@ -25,11 +24,10 @@ function header(session, { fork, remove }) {
     button(".quiet.compact", "fork", "Fork", () => fork()),
     button(".quiet.compact", "trash", "Delete", remove),
   );
-  const showUsage = (counts) => {
+  const showUsage = whenChanged((counts) => {
     fill(usage, counts && totalTokens(counts));
     usage.title = counts ? tokenDetails(counts) : "";
-  };
-  showUsage(session.usage);
+  });
   return { element, showUsage, showStatus: whenChanged((now) => fill(status, statusBadge(now))) };
 }
 
@@ -43,10 +41,11 @@ function spoken({ type, request, status, error, answer }) {
 export async function showChat(main, signal, id) {
   const session = await api.getSession(id, signal);
   const transcript = new Transcript(session);
-  const outbox = new Outbox(id);
   const stored = new Set(transcript.turns.values());
   const recalled = new Map();
   const redraw = paced(draw);
+  const steering = new Set();
+  let summary = session;
   let stoppedRun = null; // It goes on until its tools have finished.
 
   const chat = {
@@ -58,7 +57,6 @@ export async function showChat(main, signal, id) {
       if (!(await confirmed("Delete this session?", warning, "Delete"))) return;
       location.replace(START);
       await api.deleteSession(id);
-      outbox.clear();
       await refreshAll();
     },
     recall(turn) {
@@ -79,11 +77,10 @@ export async function showChat(main, signal, id) {
 
   const input = composer({
     async send(message) {
-      const since = transcript.said.length;
+      if (message.steer) steering.add(message.id);
       await api.send(session.agent_name, id, message);
-      outbox.add(message, since);
       conversation.toEnd();
-      redraw();
+      refreshSummary();
     },
     async stop() {
       const { runs } = transcript;
@@ -97,9 +94,10 @@ export async function showChat(main, signal, id) {
   const working = h(".working", { "aria-hidden": true }, h("i"), h("i"), h("i"));
   const offline = h(".offline", { role: "status" });
   const showApprovals = keyed(waiting, (request) => approvalCard(request, input.focus));
-  const showQueue = keyed(queue, ({ text, steer }) => ({
-    element: bubble(text, [icon("clock"), steer ? "Joins at the next step" : "Queued"]),
-  }));
+  const queuedView = ({ task, turn_id: turnId }) => ({
+    element: bubble(task, [icon("clock"), steering.has(turnId) ? "Joins at the next step" : "Queued"]),
+  });
+  const showQueue = keyed(queue, queuedView, (step) => step.turn_id);
   const showConnection = whenChanged((connected) =>
     fill(offline, !connected && [icon("spinner"), "Reconnecting"]),
   );
@@ -107,24 +105,22 @@ export async function showChat(main, signal, id) {
   const conversation = timeline(transcript.entries, chat, [waiting, working, queue]);
 
   function draw() {
-    outbox.settle(transcript);
     conversation.update();
     showApprovals([...transcript.approvals.values()]);
-    showQueue(outbox.messages);
+    showQueue(summary.queued.filter((step) => !transcript.turns.has(step.turn_id)));
+    top.showUsage(summary.usage);
     const { status, runs } = transcript;
     working.hidden = status !== "running";
     top.showStatus(status === "running" && runs === stoppedRun ? "stopping" : status);
     input.update(status);
   }
 
-  // Only the server can total the usage, since sub-agents and discarded replies are part of it.
-  const listed = () => sessions.items.find((each) => each.id === id);
-  sessions.addEventListener("change", () => listed() && top.showUsage(listed().usage), { signal });
-
-  async function refreshSummaries({ type }) {
-    await refreshAll();
-    if (type === "final" && !listed()) top.showUsage((await api.getSession(id, signal)).usage);
-  }
+  // No event tells of a queued message, or of the tokens of sub-agents and discarded replies.
+  const refreshSummary = oneAtATime(async () => {
+    summary = await api.getSummary(id, signal).catch(() => summary); // The stream reports an outage.
+    redraw();
+  });
+  sessions.addEventListener("change", refreshSummary, { signal });
 
   document.title = `${titleOf(session)} · Perdure`;
   fill(main, top.element, conversation.element, h(".dock", offline, input.element));
@@ -138,6 +134,7 @@ export async function showChat(main, signal, id) {
     redraw();
     const words = spoken(event);
     if (words) announce(words);
-    if (["turn_started", "approval", "final"].includes(event.type)) refreshSummaries(event).catch(report);
+    if (["turn_started", "approval", "final"].includes(event.type)) refreshAll();
+    if (event.step?.type === "task") refreshSummary();
   }
 }

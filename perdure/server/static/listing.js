@@ -4,27 +4,29 @@ import { get } from "./api.js";
 
 const PAGE_SIZE = 30;
 
+/** Reads take turns, so an old answer never replaces a newer one, and a burst of calls costs two. */
+export function oneAtATime(read) {
+  let reading = Promise.resolve();
+  let waiting = null;
+  return () =>
+    (waiting ??= reading.then(() => {
+      waiting = null;
+      return (reading = read());
+    }));
+}
+
 class Listing extends EventTarget {
   items = [];
   loaded = false;
   hasMore = false;
   error = null;
+  refresh = oneAtATime(() => this.#read());
   #path;
   #pages = 1;
-  #reading = Promise.resolve();
-  #queued = null;
 
   constructor(path) {
     super();
     this.#path = path;
-  }
-
-  /** Reads take turns, so an old answer never replaces a newer one, and a burst of calls costs two. */
-  refresh() {
-    return (this.#queued ??= this.#reading.then(() => {
-      this.#queued = null;
-      return (this.#reading = this.#read());
-    }));
   }
 
   showMore() {

@@ -15,8 +15,6 @@ export class Transcript {
   turns = new Map();
   /** The requests that wait, by id. */
   approvals = new Map();
-  /** The user's messages so far. */
-  said = [];
   /** The turn that started last. */
   turn = null;
   /** How often an event has started or resumed a turn. */
@@ -135,7 +133,6 @@ export class Transcript {
   }
 
   #addMessage({ task: text, attachments = [] }, steers) {
-    this.said.push(text);
     this.#add({ kind: "message", text, attachments, steers });
   }
 
