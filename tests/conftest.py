@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.kit import Effects, until
 from support.postgres import any_postgres, with_new_schema
-from support.services import NotInstalled
+from support.services import if_installed
 
 from perdure import Client, Worker
 
@@ -40,11 +40,8 @@ async def temporal(perdure_temporal_address):
 
 @pytest.fixture(scope="session")
 def postgres_url():
-    try:
-        with any_postgres() as url:
-            yield url
-    except NotInstalled as missing:
-        missing.skip_unless_ci()
+    with if_installed(), any_postgres() as url:
+        yield url
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Short campaigns. `python -m chaos` runs the full one."""
 
 import pytest
-from support.services import NotInstalled
+from support.services import if_installed
 
 from chaos import campaign
 from chaos.faults import KINDS
@@ -12,10 +12,8 @@ pytestmark = pytest.mark.timeout(400)
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 async def test_the_promises_hold_under_every_kind_of_fault(store, tmp_path):
     kinds = [kind for kind in KINDS if kind != "temporal_outage"]
-    try:
+    with if_installed():
         report = await campaign.run(tmp_path, store, seed=1, turns=30, sessions=4, kinds=kinds)
-    except NotInstalled as missing:
-        missing.skip_unless_ci()
     assert report.verdict.violations == []
     assert report.turns >= 30 and report.verdict.results["ok"]
     assert all(report.faults[kind] for kind in kinds if store == "postgres" or "postgres" not in kind)

@@ -10,7 +10,7 @@ import pytest
 from support.agents import script, shop
 from support.kit import results_of, shown, stored, until
 from support.postgres import PASSWORD, pgbouncer, query, with_new_schema
-from support.services import NotInstalled
+from support.services import if_installed
 
 from perdure import Client, ConfigurationError, InvalidInputError, UnavailableError, Worker
 from perdure.store import Store, postgres, postgres_channel
@@ -241,11 +241,8 @@ async def test_a_change_that_was_never_announced_is_found_by_the_poll(serve, sto
 
 @pytest.fixture
 def pooled_url(postgres_url):
-    try:
-        with pgbouncer(postgres_url) as url:
-            yield with_new_schema(url)
-    except NotInstalled as missing:
-        missing.skip_unless_ci()
+    with if_installed(), pgbouncer(postgres_url) as url:
+        yield with_new_schema(url)
 
 
 async def test_sessions_run_and_stream_behind_a_transaction_pooler(

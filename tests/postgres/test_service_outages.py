@@ -9,7 +9,7 @@ import pytest
 from support.agents import act, script, shop
 from support.kit import next_event, results_of, shown, stored, until
 from support.postgres import PASSWORD, LocalPostgres, with_new_schema
-from support.services import NotInstalled, limit_files
+from support.services import if_installed, limit_files
 
 from perdure import Client, ToolResultEvent, UnavailableError, Worker, tool
 from perdure.devserver import dev_server, free_port
@@ -39,11 +39,8 @@ class TestOnAServerOfItsOwn:
     @pytest.fixture(scope="class")
     @staticmethod
     def server():
-        try:
-            with LocalPostgres() as server:
-                yield server
-        except NotInstalled as missing:
-            missing.skip_unless_ci()
+        with if_installed(), LocalPostgres() as server:
+            yield server
 
     @pytest.fixture
     def store_url(self, server):

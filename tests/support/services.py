@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,15 @@ KEEPER = 'fallback=$1; shift; "$@" </dev/null & read signal; kill -s "${signal:-
 class NotInstalled(Exception):
     def skip_unless_ci(self):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(self))
+
+
+@contextmanager
+def if_installed():
+    """A missing program skips the test, but fails it in CI."""
+    try:
+        yield
+    except NotInstalled as missing:
+        missing.skip_unless_ci()
 
 
 def server_folder():
