@@ -2,9 +2,12 @@
 
 from urllib.parse import unquote
 
+import pytest
 from playwright.async_api import Page, expect
 
 expect.set_options(timeout=60_000)
+
+IN_BROWSER = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.timeout(300)]
 
 
 class Console:

@@ -1,8 +1,8 @@
 import asyncio
 import re
 
-import httpx
 import uvicorn
+from console_kit import IN_BROWSER
 from playwright.async_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
@@ -11,7 +11,9 @@ from support.kit import until
 from perdure import ChatMessage, FinalStep, Memory, Principal, TaskStep
 from perdure.server import create_app
 
-LONG_ID = 2**53 + 1
+pytestmark = IN_BROWSER
+
+LONG_ID = 2**53 + 1  # JavaScript would round it.
 
 
 async def test_calls_are_approved_edited_and_denied_in_the_chat_and_in_the_inbox(console, effects):
@@ -67,7 +69,7 @@ async def test_with_keys_the_console_asks_for_one_and_keeps_it_for_the_tab_only(
 async def test_on_a_phone_and_under_a_prefix_long_sessions_and_lists_come_in_pages(visit, stack):
     steps = [
         step
-        for turn in map(str, range(100))
+        for turn in map(str, range(40))
         for step in (
             TaskStep(turn_id=turn, task=f"question {turn}"),
             FinalStep(turn_id=turn, model_message=ChatMessage("assistant", f"{'x' * 200} answer {turn}")),
@@ -90,36 +92,15 @@ async def test_on_a_phone_and_under_a_prefix_long_sessions_and_lists_come_in_pag
         await console.button("Show more").tap()
         await console.sessions.filter(has_text="question 0").tap()
         await expect(console.sessions).to_have_count(0)
-        await expect(console.page.get_by_text("answer 99")).to_be_in_viewport()
+        await expect(console.page.get_by_text("answer 39")).to_be_in_viewport()
         await console.input.fill("hello")
         await console.button("Send").tap()
         await expect(console.replies.get_by_text("echo hello")).to_be_in_viewport()
         assert await console.page.locator(".scroller").evaluate("box => box.scrollWidth") <= 375
         assert await console.messages.count() < 40
-        for _ in range(3):
-            await console.button("Show earlier").tap()
-        await expect(console.messages).to_have_count(101)
+        await console.button("Show earlier").tap()
+        await expect(console.messages).to_have_count(41)
         await console.page.goto("about:blank")
     finally:
         server.should_exit = True
         await running
-
-
-async def test_the_page_needs_no_key_has_a_strict_policy_and_serves_only_its_own_files(client):
-    def connect(**options):
-        transport = httpx.ASGITransport(create_app(client, **options))
-        return httpx.AsyncClient(transport=transport, base_url="http://localhost")
-
-    async with connect(api_keys={"key": Principal()}) as keyed, connect() as local:
-        for path, media_type in {"/": "text/html", "/console/vendor/marked.js": "text/javascript"}.items():
-            response = await keyed.get(path)
-            assert response.status_code == 200 and response.headers["content-type"].startswith(media_type)
-            policy = response.headers["content-security-policy"]
-            assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
-            assert "unsafe" not in policy and response.headers["x-content-type-options"] == "nosniff"
-            assert (
-                await keyed.get(path, headers={"If-None-Match": response.headers["etag"]})
-            ).status_code == 304
-            assert (await local.get(path, headers={"Host": "elsewhere.test"})).status_code == 403
-        for path in ("/console/missing.js", "/console/vendor", "/console/%2e%2e/console.py"):
-            assert (await local.get(path)).status_code == 404

@@ -1,9 +1,12 @@
 import re
 
 from console_agents import MARKUP
+from console_kit import IN_BROWSER
 from playwright.async_api import expect
 
 from perdure.server import create_app, serving
+
+pytestmark = IN_BROWSER
 
 
 async def test_a_chat_shows_markdown_reasoning_and_usage_and_can_be_forked_and_deleted(console, stack):
