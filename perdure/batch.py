@@ -89,7 +89,7 @@ class Batch:
                 lane.cancel()
 
     def _numbered(self) -> Iterator[tuple[int, str, str]]:
-        """An item keeps its session when others are added, removed or moved."""
+        """Within one batch id, an item keeps its session when others are added, removed or moved."""
         seen: Counter[str] = Counter()
         for index, message in enumerate(self._messages):
             key = digest(self.id, self._agent, message)

@@ -74,7 +74,7 @@ class Client:
                 raise InvalidInputError("memory must be a Memory. Read a saved one with Memory.load_json.")
             memory.check()
         session_id = new_id() if id is None else checked_id("session id", id)
-        address = Address(principal or Principal(), session_id, None if agent is None else _name_of(agent))
+        address = Address(_who(principal), session_id, None if agent is None else _name_of(agent))
         return Session(self._link, self._directory, address, memory)
 
     async def sessions(
@@ -87,9 +87,7 @@ class Client:
     ) -> Page[SessionInfo]:
         """The owner's sessions, newest first."""
         name = None if agent is None else _name_of(agent)
-        return await catalog.sessions(
-            self._link.store.db, principal or Principal(), name, after, checked_limit(limit)
-        )
+        return await catalog.sessions(self._link.store.db, _who(principal), name, after, checked_limit(limit))
 
     async def agents(self) -> list[AgentInfo]:
         """The agents that workers have recorded in the store."""
@@ -100,27 +98,23 @@ class Client:
     ) -> Page[ApprovalRequest]:
         """Waiting calls, oldest first: in the principal's sessions, or asking for one of its roles."""
         return await approvals.pending(
-            self._link.store.db, principal or Principal(), None, after, checked_limit(limit)
+            self._link.store.db, _who(principal), None, after, checked_limit(limit)
         )
 
     async def approval(self, id: str, *, principal: Principal | None = None) -> ApprovalRequest:
         """One request, waiting or settled, with who decided it and when."""
-        return (
-            await approvals.find(self._link.store.db, principal or Principal(), checked_id("request id", id))
-        )[1]
+        return (await approvals.find(self._link.store.db, _who(principal), checked_id("request id", id)))[1]
 
     async def approve(
         self, id: str, *, principal: Principal | None = None, arguments: Mapping[str, Any] | None = None
     ) -> ApprovalRequest:
         """As `session.approve`, by the id of a request from `approvals`."""
-        return await decisions.decide(
-            self._link, principal or Principal(), id, approve=True, arguments=arguments
-        )
+        return await decisions.decide(self._link, _who(principal), id, approve=True, arguments=arguments)
 
     async def deny(
         self, id: str, *, principal: Principal | None = None, reason: str | None = None
     ) -> ApprovalRequest:
-        return await decisions.decide(self._link, principal or Principal(), id, approve=False, reason=reason)
+        return await decisions.decide(self._link, _who(principal), id, approve=False, reason=reason)
 
     def map(
         self,
@@ -149,6 +143,12 @@ class Client:
             id=id,
             retry_failed=retry_failed,
         )
+
+
+def _who(principal: Principal | None) -> Principal:
+    if not isinstance(principal, Principal | None):
+        raise InvalidInputError(f"principal must be a Principal(tenant_id, user_id): {principal!r}.")
+    return principal or Principal()
 
 
 def _name_of(agent: str | Runnable) -> str:

@@ -74,6 +74,8 @@ def message_of(text: str, principal: Principal, options: SendOptions, *, steer: 
         raise InvalidInputError("The message is empty.")
     if not isinstance(budget, TurnBudget | None):
         raise InvalidInputError(f"budget must be a TurnBudget: {budget!r}.")
+    if not isinstance(options.get("request"), RequestInfo | None):
+        raise InvalidInputError("request must be a RequestInfo.")
     if (if_busy := options.get("if_busy", "queue")) not in ("queue", "reject"):
         raise InvalidInputError(f"if_busy must be 'queue' or 'reject': {if_busy!r}.")
     extra = checked_text("dynamic_context", options.get("dynamic_context") or "")

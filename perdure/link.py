@@ -10,6 +10,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client as TemporalClient
 from temporalio.client import WorkflowExecutionStatus
+from temporalio.common import WorkflowIDConflictPolicy as Conflict
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure import settings
@@ -20,6 +21,7 @@ from perdure.store import Change, Store, catalog, inbox
 from perdure.store.ledger import Ledger, Snapshot
 
 RPC_TIMEOUT = timedelta(seconds=5)
+MAX_TASK_ATTEMPTS, SHORT_HISTORY = 3, 20
 STORE_TAG = " store="
 """Workers put their store's id in their identity, which lets a client see that it has the wrong one."""
 
@@ -37,7 +39,9 @@ class Link:
         address = self.temporal.service_client.config.target_host
         return UnavailableError(f"Temporal at {address} did not take the request: {error.message}.")
 
-    async def signal(self, session: Snapshot, name: str, call: str | None = None) -> None:
+    async def signal(
+        self, session: Snapshot, name: str, call: str | None = None, *, afresh: bool = False
+    ) -> None:
         """Tell the workflow of a request that is in the store, and start it if it is not running."""
         head = session.head
         start: Start = {"session": session.uid, "store": self.store.id, "ticket": head.ticket}
@@ -51,6 +55,7 @@ class Link:
                 id=head.workflow_id,
                 task_queue=task_queue(head.agent),
                 task_timeout=TASK_TIMEOUT,
+                id_conflict_policy=Conflict.TERMINATE_EXISTING if afresh else Conflict.USE_EXISTING,
                 memo={"session": session.uid},
                 static_summary=f"A session with `{head.agent}`",
                 start_signal=name,
@@ -73,7 +78,9 @@ class Link:
             await self.nudge(session, "interrupt")
         return stopped
 
-    async def _describe(self, session: Snapshot) -> tuple[Literal["running", "closed", "unknown"], bool]:
+    async def _describe(
+        self, session: Snapshot
+    ) -> tuple[Literal["running", "stuck", "closed", "unknown"], bool]:
         """The state of the workflow with the session's id, and whether it is this session's."""
         handle = self.temporal.get_workflow_handle(session.head.workflow_id)
         try:
@@ -83,12 +90,15 @@ class Link:
                 return "unknown", False
             raise self._unreachable(error) from None
         ours = await found.memo_value("session", None) == session.uid
-        return "running" if found.status == WorkflowExecutionStatus.RUNNING else "closed", ours
+        if found.status != WorkflowExecutionStatus.RUNNING:
+            return "closed", ours
+        failing = found.raw_description.pending_workflow_task.attempt > MAX_TASK_ATTEMPTS
+        return "stuck" if failing and found.history_length > SHORT_HISTORY else "running", ours
 
     async def tend(self, session: Snapshot, *, wake: bool = True) -> None:
-        """For a session with work due: pass on a lost signal, or record that its workflow was terminated."""
+        """For a session with work due: pass on a lost signal, note a termination, or replace a stuck run."""
         head, (state, ours) = session.head, await self._describe(session)
-        if state == "running" and not ours:
+        if state in ("running", "stuck") and not ours:
             raise WrongStoreError(
                 f"The workflow {head.workflow_id} belongs to a session in another store than "
                 f"{self.store.db.name}. Set PERDURE_STORE to that store, or terminate the workflow."
@@ -102,6 +112,17 @@ class Link:
         async def passed_on(ledger: Ledger) -> None:
             ledger.head.unseen &= ledger.head.ticket != head.ticket
 
+        async def free(ledger: Ledger) -> None:
+            ledger.head.chain = None
+
+        if state == "stuck" and wake:
+            # All that matters is in the store, so a new run carries on, and has nothing to replay.
+            logger(session_id=head.id).warning(
+                f"No worker can replay {head.workflow_id}. Starting it afresh."
+            )
+            _, session = await self.store.change(session.uid, free)
+            await self.signal(session, "decide", afresh=True)
+            return
         if state == "closed" and ours and head.chain:
             _, session = await self.store.change(session.uid, orphaned)
         if wake and session.head.due != "rest" and (state != "running" or head.unseen):
@@ -110,7 +131,7 @@ class Link:
                 await self.store.change(session.uid, passed_on)
 
     async def finish_deleting(self, session: Snapshot) -> None:
-        if await self._describe(session) == ("running", True):
+        if await self._describe(session) in (("running", True), ("stuck", True)):
             handle = self.temporal.get_workflow_handle(session.head.workflow_id)
             with suppress(RPCError):  # It has just ended, or it ends when it finds its session gone.
                 await handle.terminate(reason="The session was deleted.", rpc_timeout=RPC_TIMEOUT)

@@ -1,5 +1,6 @@
 """Keeping a request well formed, wherever a hook has cut the conversation."""
 
+from copy import deepcopy
 from typing import Any
 
 from perdure.errors import AgentCodeError
@@ -7,6 +8,11 @@ from perdure.messages import ChatMessage
 
 OMITTED = "[This result is left out.]"
 EARLIER = "[The earlier conversation is left out.]"
+
+
+def copied(messages: list[ChatMessage]) -> list[ChatMessage]:
+    """For a hook, whose edits must not reach the worker's cache. Plain text cannot be edited in place."""
+    return [deepcopy(m) if m.tool_calls or m.attachments or m.provider_data else m for m in messages]
 
 
 def repaired(messages: Any, source: str) -> list[ChatMessage]:

@@ -12,7 +12,6 @@ from perdure.directory import Directory
 from perdure.errors import (
     InvalidInputError,
     NotFoundError,
-    NothingToResumeError,
     UnavailableError,
     WrongStoreError,
 )
@@ -112,7 +111,7 @@ class Session:
     async def resume(self) -> Turn:
         """Carry on an interrupted, failed or imported turn, with a fresh budget. Repeating it is harmless."""
         if not (found := await self._find()):
-            raise NothingToResumeError(f"Session {self.id!r} has no interrupted or failed turn to resume.")
+            raise inbox.nothing_to_resume(self.id)
         turn_id, session = await self._link.store.change(
             found.uid, partial(inbox.resume, principal=self.principal)
         )

@@ -67,8 +67,13 @@ class Turn:
             return "queued"
         if head.running and place.session.turn.id == place.turn_id:
             return "waiting_approval" if head.approvals else "running"
-        ending = place.run_seq and await feed.first_ending(follower.database, follower.uid, place.run_seq)
-        return ending[1].status if ending else "interrupted"  # An imported turn has no recorded ending.
+        assert place.run_seq
+        return (await self._ending(follower, place.run_seq))[1].status
+
+    async def _ending(self, follower: Follower, start: int) -> tuple[int, FinalEvent]:
+        ending = await persist(lambda: feed.first_ending(follower.database, follower.uid, start))
+        assert ending, "The run has ended."
+        return ending
 
     async def interrupt(self) -> bool:
         """As `session.interrupt`, but only if this is the turn that is running."""
@@ -95,8 +100,10 @@ class Turn:
         resumed.check_within(now.session.seq)
         if now.run_seq is None and not follow:
             return
-        _, start = await self._begun(follower)
-        place = resumed if resumed.seq >= start else Feed(follower.uid, str(start - 1))
+        begun, start = await self._begun(follower)
+        # With a cursor, an earlier run counts too, since the viewer must not miss how it ended.
+        first = start if after is None else begun.first_seq or start
+        place = resumed if resumed.seq >= first else Feed(follower.uid, str(first - 1))
         ending = await persist(lambda: feed.first_ending(follower.database, follower.uid, start))
         if ending and place.seq >= ending[0]:
             return
@@ -121,9 +128,7 @@ class Turn:
         session = place.session
         if session.head.running and session.turn.id == place.turn_id:
             await follower.until(lambda mark: mark.epoch > session.epoch)
-        ending = await persist(lambda: feed.first_ending(database, uid, start))
-        assert ending and place.first_seq
-        (end, final), first = ending, place.first_seq
+        (end, final), first = await self._ending(follower, start), place.first_seq or start
         if final.status == "failed":
             assert final.error
             raise final.error.to_error()

@@ -9,12 +9,18 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from support.agents import script
 from support.kit import call, history_of, until
+from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client as TemporalClient
 from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.plugin import SimplePlugin
 from temporalio.runtime import MetricBuffer, Runtime, TelemetryConfig
-from temporalio.worker import ActivityInboundInterceptor, Interceptor
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    Interceptor,
+    WorkflowInboundInterceptor,
+    WorkflowOutboundInterceptor,
+)
 
 from perdure import (
     Agent,
@@ -186,3 +192,26 @@ async def test_retention_deletes_sessions_at_rest_and_spares_one_that_waits(serv
         return [row[0] for row in await client._link.store.db.all("SELECT id FROM sessions")] == ["waiting"]
 
     await until(purged)
+
+
+async def test_a_run_that_cannot_go_on_is_replaced_by_one_that_carries_on_from_the_store(serve, caplog):
+    ran, runs = [], []
+
+    class Outbound(WorkflowOutboundInterceptor):
+        def start_activity(self, input):
+            runs.append(workflow.info().run_id)
+            if runs[-1] == runs[0] and len(ran) == 3 and workflow.info().get_current_history_length() > 35:
+                raise RuntimeError("This fails every workflow task of the first run.")
+            return super().start_activity(input)
+
+    class Inbound(WorkflowInboundInterceptor):
+        def init(self, outbound):
+            super().init(Outbound(outbound))
+
+    breaking = type("Breaking", (Interceptor,), {"workflow_interceptor_class": lambda *_: Inbound})()
+    model = ScriptedModel([*(call("work", n=n) for n in range(3)), "Done."])
+    client = await serve(
+        Agent(model=model, tools=[tool(lambda n: ran.append(n), name="work")]), interceptors=[breaking]
+    )
+    assert (await client.session("agent").run("Go.")).output == "Done."
+    assert ran == [0, 1, 2] and "Starting it afresh" in caplog.text

@@ -52,6 +52,14 @@ def _is_read_timeout(error: BaseException | None) -> bool:
     return timed_out
 
 
+def _gravest(error: BaseException) -> BaseException:
+    """Of a task group's errors, the one to report. An unknown outcome comes first."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    leaves = [_gravest(each) for each in error.exceptions]
+    return next((e for e in leaves if isinstance(e, OutcomeUnknown) or _is_read_timeout(e)), leaves[0])
+
+
 class Body:
     def __init__(self, agent: Agent, tool: Tool, call: ToolCall, context: ToolContext) -> None:
         self._tool, self._call, self._context = tool, call, context
@@ -89,6 +97,7 @@ class Body:
             return Ran(self._error("execution", f"The tool ran, but its result cannot be used: {error}"))
 
     def failure(self, error: BaseException) -> Ran:
+        error = _gravest(error)
         if isinstance(error, ToolCallError):
             return Ran(self._error("validation", str(error)))
         text = describe(error, self._redact)

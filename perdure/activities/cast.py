@@ -35,7 +35,7 @@ class Defaults:
 def takes(function: Callable[..., Any], count: int) -> bool:
     try:
         inspect.signature(function).bind(*range(count))
-    except TypeError:
+    except (TypeError, ValueError):  # The second is for built-ins that have no signature.
         return False
     return True
 
@@ -151,7 +151,9 @@ class Member:
                 return await call(function, *args)
         except ModelError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
             logger().exception(f"{what} of agent {self.agent.name!r} raised.")
             raise AgentCodeError(f"{what} raised {describe(error, self.agent.redact_errors)}") from error
 

@@ -8,9 +8,8 @@ from perdure.errors import ModelContextLengthError
 from perdure.messages import ChatMessage
 from perdure.model import Model
 from perdure.plans import preview
-from perdure.prompts import repaired
+from perdure.prompts import copied, repaired
 from perdure.store import replies
-from perdure.store.ledger import Ledger
 
 SUMMARY = "Summary of the conversation so far:\n"
 INSTRUCTIONS = (
@@ -25,7 +24,7 @@ async def compact(attempt: Attempt) -> Record:
     messages, hook = await attempt.conversation(), attempt.member.agent.compaction_hook
     shorter: list[ChatMessage] | None = None
     if hook:
-        given = await attempt.hook("compaction_hook", hook, list(messages))
+        given = await attempt.hook("compaction_hook", hook, copied(messages))
         if isinstance(given, str):
             shorter = _around(given, messages, len(messages))
         elif given is not None and given != messages:
@@ -36,7 +35,7 @@ async def compact(attempt: Attempt) -> Record:
         shorter = _around(summary, messages, cut)
     if shorter:
         attempt.preview = preview(f"{len(messages)} messages became {len(shorter)}. {shorter[0].content}")
-    return partial(_record, messages=shorter)
+    return partial(replies.compact, messages=shorter)
 
 
 def _cut(messages: list[ChatMessage]) -> int:
@@ -76,7 +75,3 @@ async def _summarise(attempt: Attempt, model: Model, text: str, splits: int = 0)
     return "\n".join(
         [await _summarise(attempt, model, half, splits + 1) for half in (text[:middle], text[middle:])]
     )
-
-
-async def _record(ledger: Ledger, messages: list[ChatMessage] | None) -> None:
-    replies.compact(ledger, messages)

@@ -12,11 +12,10 @@ from perdure.errors import ModelOutputError, explain
 from perdure.messages import ChatMessage
 from perdure.model import Reply, UnreadableReplyError, new_call_id
 from perdure.plans import preview
-from perdure.prompts import repaired
+from perdure.prompts import copied, repaired
 from perdure.results import unfenced
 from perdure.store import inbox, persist, replies
 from perdure.store.head import Effort
-from perdure.store.ledger import Ledger
 from perdure.text import shorten, well_formed
 
 LAST_CALL = "You have used all your steps and can call no more tools. Give your best answer now."
@@ -31,7 +30,7 @@ async def call_model(attempt: Attempt) -> Record:
     system = well_formed(await member.system_prompt(session.head, context, extra))
     messages = [*([ChatMessage("system", system)] if system else []), *await attempt.conversation()]
     if agent.context_manager:
-        seen = await attempt.hook("context_manager", agent.context_manager, messages)
+        seen = await attempt.hook("context_manager", agent.context_manager, copied(messages))
         messages = repaired(seen, "context_manager")
     tools = {} if effort.last else await member.tools(session.head)
     model = await member.model(context)
@@ -41,7 +40,7 @@ async def call_model(attempt: Attempt) -> Record:
         message = _usable(reply, agent, effort)
     except UnreadableReplyError as fault:
         attempt.preview = preview(f"Discarded. {fault}")
-        return partial(_discard, fault=well_formed(shorten(str(fault), 4000)))
+        return partial(replies.discard, fault=well_formed(shorten(str(fault), 4000)))
     attempt.preview = preview(message.content)
     attempt.runtime.telemetry.step_kept(agent.name)
     sequential = not agent.parallel_tools or any(
@@ -83,7 +82,3 @@ def _usable(reply: Reply, agent: Agent, effort: Effort) -> ChatMessage:
         for call in message.tool_calls
     ]
     return replace(message, tool_calls=calls)
-
-
-async def _discard(ledger: Ledger, fault: str) -> None:
-    replies.discard(ledger, fault)

@@ -19,7 +19,7 @@ from perdure.activities.compaction import compact
 from perdure.activities.model import call_model
 from perdure.activities.runtime import Runtime, try_again
 from perdure.activities.tool import ToolActivity
-from perdure.errors import NotFoundError, NothingToResumeError, PerdureError, UnavailableError
+from perdure.errors import AgentCodeError, NotFoundError, NothingToResumeError, PerdureError, UnavailableError
 from perdure.log import logger
 from perdure.memory import TaskStep
 from perdure.plans import GONE, Job, Outcome, Plan, remove_previews
@@ -121,23 +121,23 @@ class AgentActivities:
         return await self._serve(job, partial(self._run_callbacks, job), GONE)
 
     async def _run_callbacks(self, job: Job) -> Plan:
-        session = await self._store.get(job["session"])
-        cast, spans, failure = self._cast.of(session.head), session.head.unreported, None
+        allowed, session = await self._runtime.change(job["session"], replies.begin_report)
+        cast, spans = self._cast.of(session.head), session.head.unreported
         context = await self._runtime.context(session)
-        for span in spans:
+        failure: PerdureError | None = (
+            None if allowed else AgentCodeError("Step callbacks keep losing their worker.")
+        )
+        for span in spans if allowed else ():
             for step in await transcript.read_steps(self._store.db, session.uid, *span):
                 assert not isinstance(step, TaskStep)
                 member = cast.member(step.agent_name)
                 for callback in member.agent.step_callbacks:
                     try:
-                        await member.call_hook(
-                            "A step callback", callback, step, *([context] if wants_context(callback) else [])
-                        )
+                        extra = [context] if wants_context(callback) else []
+                        await member.call_hook("A step callback", callback, step, *extra)
                     except PerdureError as error:
-                        # A step that an earlier turn left behind is no reason to fail this one.
-                        failure = failure or (error if step.turn_id == session.turn.id else None)
-        change = partial(replies.reported, epoch=job["epoch"], spans=spans, error=failure)
-        return await self._keep_books(job, change)
+                        failure = failure or error
+        return await self._keep_books(job, partial(replies.reported, spans=spans, error=failure))
 
     @activity.defn
     async def plan(self, job: Any) -> Any:

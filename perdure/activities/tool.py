@@ -1,7 +1,6 @@
 """The tool call. An attempt acts on what it finds in the store, so any attempt may be repeated."""
 
 import asyncio
-import json
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -12,7 +11,7 @@ from functools import partial
 import structlog
 from pydantic_core import to_jsonable_python
 
-from perdure.activities.body import Body, Ran
+from perdure.activities.body import Body
 from perdure.activities.cast import Cast, describe, wants_context
 from perdure.activities.leases import LEASE_SECONDS
 from perdure.activities.progress import Progress
@@ -172,7 +171,7 @@ class ToolActivity:
             failures = self.call.failures + 1
             delay = tool.retry.delay(failures) if tool.retry and ran.cause else None
             if delay is None:
-                result = await persist(lambda: self._annotated(ran))
+                result = ran.result
                 await persist(
                     lambda: self._change(partial(claims.finish, claim=claim, until=until, result=result))
                 )
@@ -185,15 +184,6 @@ class ToolActivity:
             with suppress(PerdureError):  # It has been logged.
                 await self._member.call_hook("on_retry", tool.retry.on_retry, ran.cause, failures, delay)
         raise try_again(type(ran.cause).__name__, ran.result.content, delay)
-
-    async def _annotated(self, ran: Ran) -> ToolResult:
-        """The model must not believe that its own arguments ran, if an approver changed them."""
-        request = self.call.approval and await approvals.get(self._store.db, self.call.approval)
-        if not request or request.edited_arguments is None:
-            return ran.result
-        edited = json.dumps(request.edited_arguments, ensure_ascii=False)
-        note = f"\n\n[The approver changed the arguments to {edited}.]"
-        return ran.result.model_copy(update={"content": ran.result.content + note})
 
     async def _watch_claim(self) -> None:
         """Wait for the holder's result, or take its claim away after a whole lease with no renewal.

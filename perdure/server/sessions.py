@@ -52,7 +52,7 @@ class SessionRoutes(Controller):
             steps=memory.steps,
             cursor=memory.cursor,
             queued=await session.queued(),
-            approvals=await waiting_in(session),
+            approvals=await session.approvals(),
         )
 
     @route("DELETE", "/sessions/{session_id:str}", status=204)
@@ -127,11 +127,6 @@ async def apply_decision(caller: Caller, approval_id: str, data: Decision) -> Ap
     if data.decision == "approve":
         return await caller.client.approve(approval_id, principal=caller.principal, arguments=data.arguments)
     return await caller.client.deny(approval_id, principal=caller.principal, reason=data.reason)
-
-
-async def waiting_in(session: Session) -> list[ApprovalRequest]:
-    """The holder of a role also sees the requests of other users' sessions with the same id."""
-    return [each for each in await session.approvals() if each.user_id == session.principal.user_id]
 
 
 def _summary(caller: Caller, info: SessionInfo) -> SessionSummary:

@@ -21,6 +21,11 @@ from perdure.store.paging import page_of, position
 
 # A principal sees the requests of its own sessions, and those in its tenant that ask for one of its roles.
 _VISIBLE = "tenant_id = $1 AND (user_id = $2 OR role = ANY($3))"
+# A session's id means the principal's own session, if it has one.
+_IN_SESSION = (
+    "session_id = $4 AND (user_id = $2"
+    " OR NOT EXISTS (SELECT 1 FROM sessions WHERE tenant_id = $1 AND user_id = $2 AND id = $4))"
+)
 
 
 async def get(reader: Reader, request_id: str) -> ApprovalRequest:
@@ -92,7 +97,7 @@ def seconds_left(request: ApprovalRequest) -> float | None:
 
 
 def _is_overdue(request: ApprovalRequest) -> bool:
-    return request.expires_at is not None and request.expires_at <= datetime.now(UTC)
+    return (left := seconds_left(request)) is not None and left <= 0
 
 
 async def expire_if_overdue(ledger: Ledger, call: steps.Call) -> None:
@@ -164,7 +169,7 @@ async def find(reader: Reader, principal: Principal, request_id: str) -> tuple[s
 
 async def id_for_call(reader: Reader, principal: Principal, session_id: str, call_id: str) -> str:
     rows = await reader.all(
-        f"SELECT user_id, id FROM approvals WHERE {_VISIBLE} AND session_id = $4 AND call_id = $5"
+        f"SELECT user_id, id FROM approvals WHERE {_VISIBLE} AND {_IN_SESSION} AND call_id = $5"
         " ORDER BY created_at",
         *principal.owner,
         list(principal.roles),
@@ -174,12 +179,12 @@ async def id_for_call(reader: Reader, principal: Principal, session_id: str, cal
     latest: dict[str, str] = {row[0]: row[1] for row in rows}
     if not latest:
         raise NotFoundError(f"No call {call_id!r} has asked for approval in session {session_id!r}.")
-    if len(latest) > 1 and principal.owner[1] not in latest:
+    if len(latest) > 1:
         raise ConflictError(
             f"Several users have a session {session_id!r} with a call {call_id!r}. "
             "Decide it through the client, by the request's id."
         )
-    return latest.get(principal.owner[1]) or latest.popitem()[1]
+    return latest.popitem()[1]
 
 
 async def pending(
@@ -188,12 +193,12 @@ async def pending(
     """Oldest first."""
     rows = await reader.all(
         f"SELECT created_at, id, body FROM approvals WHERE {_VISIBLE} AND status = 'pending'"
-        f" AND (created_at, id) > ($4, $5){' AND session_id = $7' if session_id else ''}"
-        " ORDER BY created_at, id LIMIT $6",
+        f" AND {_IN_SESSION if session_id else 'session_id <> $4'}"
+        " AND (created_at, id) > ($5, $6) ORDER BY created_at, id LIMIT $7",
         *principal.owner,
         list(principal.roles),
+        session_id or "",
         *position(after, 0),
         limit + 1,
-        *([session_id] if session_id else []),
     )
     return page_of(rows, limit, lambda row: ApprovalRequest.model_validate_json(row[2]))

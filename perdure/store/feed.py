@@ -94,7 +94,8 @@ class Feed:
     def _reply(self, body: str) -> list[Event | None]:
         """The first three places stand in for pruned tokens. They are always counted, so cursors hold."""
         step = STEP.validate_json(body)
-        message = step.messages[0] if isinstance(step, TaskStep) else step.model_message
+        assert not isinstance(step, TaskStep)
+        message = step.model_message
         made: list[Event | None] = [None, None, None]
         if self._pruned:
             made = [

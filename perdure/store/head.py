@@ -174,6 +174,7 @@ class Head(BaseModel):
     approvals: int = 0
     ended: list[EndedRun] = Field(default_factory=list)
     unreported: list[tuple[int, int]] = Field(default_factory=list)
+    report_attempts: int = 0
     compact: bool = False
     compacted: int = 0
     pruned: int = 0

@@ -24,8 +24,11 @@ class Message:
 
 async def send(ledger: Ledger, message: Message) -> None:
     head, task = ledger.head, message.task
-    if await ledger.tx.one("SELECT 1 FROM turns WHERE session = $1 AND id = $2", ledger.uid, task.turn_id):
-        return
+    key = "FROM turns WHERE session = $1 AND id = $2", ledger.uid, task.turn_id
+    if known := await ledger.tx.one(f"SELECT ticket {key[0]}", *key[1:]):
+        if known[0] or head.running:
+            return
+        await ledger.tx.run(f"DELETE {key[0]}", *key[1:])  # An imported turn was never sent to this session.
     if message.reject_if_busy and (head.running or head.queued):
         raise SessionBusyError(f"Session {head.id!r} is busy with an earlier message.")
     ticket, was_running = ledger.take_ticket(), head.running
@@ -104,11 +107,15 @@ async def take_up(ledger: Ledger, chain: str) -> None:
     head.chain, head.unseen = chain, False
 
 
+def nothing_to_resume(session_id: str) -> NothingToResumeError:
+    return NothingToResumeError(f"Session {session_id!r} has no interrupted or failed turn to resume.")
+
+
 async def resume(ledger: Ledger, principal: Principal | None = None) -> str:
     """`principal` is None for a bare signal, which keeps its order among signals and needs no ticket."""
     head, turn = ledger.head, ledger.head.turn
     if turn is None or not (head.running or turn.resumable):
-        raise NothingToResumeError(f"Session {head.id!r} has no interrupted or failed turn to resume.")
+        raise nothing_to_resume(head.id)
     if principal:
         turn.ticket = ledger.take_ticket()
         turn.terms = turn.terms.model_copy(update={"principal": principal})

@@ -23,6 +23,7 @@ Kind = Literal[
     "result",
     "close",  # The step whose reply is at the given position has all its results.
     "compaction",
+    "void",  # A compaction that a later one replaced.
     "event",  # An event that adds nothing to the transcript.
     "final",
     "late",  # A result that came after its call was given up. Only operators read it.

@@ -135,11 +135,10 @@ async def accept(
         turn.verdict = Verdict(status="max_steps" if last else "completed", answer=message.content)
         return
     await steps.add_action(ledger, message, finish_reason, sequential)
-    if not budget.afford(ledger, tool_calls=sum(c.name != steps.FINAL_ANSWER for c in message.tool_calls)):
-        await steps.give_up_calls(ledger)
+    budget.afford(ledger, tool_calls=sum(call.name != steps.FINAL_ANSWER for call in message.tool_calls))
 
 
-def discard(ledger: Ledger, fault: str) -> None:
+async def discard(ledger: Ledger, fault: str) -> None:
     """Drop a reply that cannot be used, and have the model told why."""
     _drop_draft(ledger)
     faults = ledger.turn.effort.faults
@@ -166,18 +165,30 @@ def fail(
     return None
 
 
-def compact(ledger: Ledger, messages: list[ChatMessage] | None) -> None:
+async def compact(ledger: Ledger, messages: list[ChatMessage] | None) -> None:
     """From now on `messages` stand for the steps so far. None leaves the prompt as it is."""
     head = ledger.head
     head.compact, ledger.turn.effort.failures = False, 0
     if messages is not None:
+        # A hook may compact at every step, and only the latest copy is of use.
+        await ledger.tx.run(
+            "UPDATE entries SET kind = 'void', body = '' WHERE session = $1 AND seq = $2",
+            ledger.uid,
+            head.compacted,
+        )
         head.compacted = ledger.add("compaction", Compaction(steps=head.steps, messages=messages))
 
 
-async def reported(
-    ledger: Ledger, epoch: int, spans: list[tuple[int, int]], error: PerdureError | None
-) -> None:
+async def begin_report(ledger: Ledger) -> bool:
+    """False once callbacks have been lost with their worker so often that they must be the cause."""
+    ledger.head.report_attempts += bool(ledger.head.unreported)
+    return ledger.head.report_attempts <= MAX_LOST_ATTEMPTS
+
+
+async def reported(ledger: Ledger, spans: list[tuple[int, int]], error: PerdureError | None) -> None:
     """Callbacks have seen these steps. If one raised, the turn fails, and keeps its answer for a resume."""
-    ledger.head.unreported = [span for span in ledger.head.unreported if span not in spans]
-    if error and ledger.epoch == epoch and ledger.head.running:
-        await turns.end(ledger, turns.failed(error))
+    head = ledger.head
+    if spans and spans[0] in head.unreported:  # Otherwise another attempt has finished first.
+        head.unreported, head.report_attempts = [span for span in head.unreported if span not in spans], 0
+        if error and head.due != "tools" and head.running and spans[-1][0] >= ledger.turn.first_seq:
+            await turns.end(ledger, turns.failed(error))

@@ -2,6 +2,7 @@
 
 import secrets
 
+from perdure.events import FinalEvent
 from perdure.memory import ActionStep, Compaction, FinalStep, Memory, TaskStep
 from perdure.principal import Principal
 from perdure.prompts import repaired
@@ -44,8 +45,10 @@ async def seed(ledger: Ledger, memory: Memory, principal: Principal) -> None:
         last = memory.steps[-1]
         turn.ending = "completed" if isinstance(last, FinalStep) and not last.interrupted else "interrupted"
         if turn.resumable:
+            ledger.add("final", FinalEvent(answer="", status="interrupted"))
             await ledger.tx.run(
-                "INSERT INTO turns (session, id, ticket, first_seq, terms) VALUES ($1, $2, 0, $3, $4)",
+                "INSERT INTO turns (session, id, ticket, first_seq, run_seq, terms)"
+                " VALUES ($1, $2, 0, $3, $3, $4)",
                 ledger.uid,
                 turn.id,
                 turn.first_seq,

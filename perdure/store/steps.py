@@ -172,8 +172,8 @@ def _count_step(ledger: Ledger, first_seq: int) -> None:
 async def add_result(ledger: Ledger, call: Call, result: ToolResult) -> None:
     step = ledger.head.step
     assert step
-    if step.repeated:
-        result = result.model_copy(update={"content": result.content + REPEAT_WARNING})
+    if notes := await _edit_note(ledger.tx, call) + REPEAT_WARNING * step.repeated:
+        result = result.model_copy(update={"content": result.content + notes})
     call.result_seq = ledger.add("result", result)
     await move(ledger, call, "done", result.effects)
     if ledger.parent and call.name != FINAL_ANSWER:
@@ -189,13 +189,21 @@ async def add_result(ledger: Ledger, call: Call, result: ToolResult) -> None:
         ledger.head.compact = ledger.head.rules.compaction_hook
 
 
-async def give_up_calls(ledger: Ledger) -> None:
-    """Answer the open step's remaining calls, none of which is live, so that the record is well formed."""
-    for call in await open_calls(ledger.tx, ledger):
-        result = ToolResult.missing(call.bare, began=call.attempts > call.failures)
-        if call.failures:
-            result = ToolResult.error(call.bare, "execution", "The call failed, and was not tried again.")
-        await add_result(ledger, call, result)
+async def give_up(ledger: Ledger, call: Call) -> None:
+    """Answer a call that is not live and will not be, so that the record is well formed."""
+    result = ToolResult.missing(call.bare, began=call.attempts > call.failures)
+    if call.failures and call.attempts == call.failures:
+        result = ToolResult.error(call.bare, "execution", "The call failed, and was not tried again.")
+    await add_result(ledger, call, result)
+
+
+async def _edit_note(reader: Reader, call: Call) -> str:
+    """The model must not believe that its own arguments ran, if an approver changed them."""
+    row = call.approval and await reader.one("SELECT body FROM approvals WHERE id = $1", call.approval)
+    edited = from_json(row[0])["edited_arguments"] if row else None
+    if edited is None:
+        return ""
+    return f"\n\n[The approver changed the arguments to {json.dumps(edited, ensure_ascii=False)}.]"
 
 
 async def _effects(reader: Reader, session: Snapshot, before: int = 2**31 - 1) -> list[tuple[str, Effects]]:

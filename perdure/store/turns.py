@@ -26,6 +26,8 @@ MAX_PLANNED_CALLS = 200
 async def settle(ledger: Ledger) -> None:
     """End the turn if nothing keeps it open, and start the next if one is queued."""
     head = ledger.head
+    if head.running and head.step and ledger.turn.verdict:
+        await _wind_up(ledger)
     if head.running:
         turn = ledger.turn
         if turn.stopping and not (head.step and head.step.live):
@@ -37,6 +39,22 @@ async def settle(ledger: Ledger) -> None:
             await end(ledger, verdict)
     if head.queued and not head.running and not head.held:
         await _start_queued(ledger)
+
+
+async def _wind_up(ledger: Ledger) -> None:
+    """The budget is spent: begin no more calls, here or in sub-agents, and wait only for running ones."""
+    calls = await steps.open_calls(ledger.tx, ledger)
+    for call in calls:
+        if call.state == "waiting":
+            await approvals.withdraw(ledger, call)
+        if call.state == "pending":
+            await steps.give_up(ledger, call)
+    for call in calls:
+        if call.state == "delegated":
+            child = await ledger.relative(steps.child_uid(ledger.uid, call.id))
+            if child.head.running and not child.turn.verdict:
+                child.turn.verdict = ledger.turn.verdict
+                await settle(child)
 
 
 async def _start_queued(ledger: Ledger) -> None:
@@ -57,7 +75,8 @@ async def _start_queued(ledger: Ledger) -> None:
 
 async def start(ledger: Ledger, turn_id: str, ticket: int, terms: Terms, task: TaskStep | str) -> None:
     head = ledger.head
-    await steps.give_up_calls(ledger)
+    for call in await steps.open_calls(ledger.tx, ledger):
+        await steps.give_up(ledger, call)
     head.turn = Turn(id=turn_id, ticket=ticket, first_seq=ledger.seq + 1, agent=head.agent, terms=terms)
     head.turn.spent.clock_start = ledger.root.turn.spent.clock
     head.steps += 1

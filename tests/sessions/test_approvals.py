@@ -116,6 +116,17 @@ async def test_with_a_role_only_its_holder_in_the_tenant_decides_and_sees_no_con
     ) and record.decided_at > record.requested_at
 
 
+async def test_a_role_holders_own_session_is_not_mixed_with_another_users_of_the_same_id(serve):
+    client = await serve(refunds([], Approval(role="manager"), 1))
+    users = Principal("acme", "u1"), Principal("acme", "m1", roles=["manager"])
+    for user in users:
+        await client.session("agent", "main", principal=user).send("Refund.")
+        (request,) = await waiting(client.session("agent", "main", principal=user))
+        assert request.user_id == user.user_id
+    await client.session("agent", "main", principal=users[1]).approve("c1")
+    assert [request.user_id for request in await client.approvals(principal=users[1])] == ["u1"]
+
+
 async def test_expiry_denies(serve):
     ran = []
     session = (await serve(refunds(ran, Approval(expires=0.2), 1))).session("agent")

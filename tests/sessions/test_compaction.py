@@ -53,6 +53,15 @@ async def test_a_summary_replaces_old_steps_from_then_on_also_in_a_copy(serve, t
     assert activity_names(await history_of(temporal, session.workflow_id)) == ["compact", "model"] * 3
 
 
+async def test_only_the_latest_compaction_is_stored(serve):
+    client = await serve(
+        Agent(model=ScriptedModel(lambda _: "Hm."), compaction_hook=lambda m: f"{len(m)} before")
+    )
+    for _ in range(3):
+        await client.session("agent", "s").run("Hi.")
+    assert len(await client._link.store.db.all("SELECT 1 FROM entries WHERE body LIKE '%Summary of%'")) == 1
+
+
 def limited(limit, steps):
     def reply(messages):
         assert_well_formed(messages)

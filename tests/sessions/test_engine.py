@@ -1,8 +1,10 @@
 """Skills, handoffs, live tool changes, hooks and memory."""
 
+import asyncio
 import codecs
 import json
 import sqlite3
+from collections import deque
 
 import pytest
 from support.agents import script
@@ -210,6 +212,17 @@ async def test_a_callback_that_raises_fails_the_turn_and_loses_nothing(serve, fa
     assert isinstance((await session.memory()).steps[-1], failing)
     assert (await (await session.resume()).result()).output == "Done."
     assert seen == [ActionStep, FinalStep] and len(model.calls) == 2
+
+
+async def test_a_built_in_callback_works_and_a_cancelled_one_fails_the_turn(serve):
+    async def cancelled(step):
+        raise asyncio.CancelledError
+
+    seen = deque()
+    client = await serve(Agent(model=ScriptedModel(["Done."]), step_callbacks=[seen.append, cancelled]))
+    with pytest.raises(AgentCodeError, match="CancelledError"):
+        await client.session("agent").run("Go.")
+    assert [step.answer for step in seen] == ["Done."]
 
 
 async def test_a_context_manager_changes_one_call_only_and_cannot_make_it_malformed(serve):

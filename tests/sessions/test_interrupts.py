@@ -63,7 +63,7 @@ async def test_text_shown_before_an_interrupt_stays_marked_and_resume_redoes_the
     model = ScriptedModel([stall(), "Whole."])
     session = (await serve(Agent(model=model))).session("agent")
     turn = await session.send("Talk.")
-    await next_event(turn.events(), TextDelta)
+    first = await next_event(turn.events(), TextDelta)
     await control(session).interrupt()
     result = await turn.result()
     assert (result.status, result.output) == ("interrupted", words)
@@ -81,6 +81,9 @@ async def test_text_shown_before_an_interrupt_stays_marked_and_resume_redoes_the
     await until_status(session, "idle")
     assert (await turn.result()).output == "Whole."
     assert [message.content for message in model.calls[1].messages] == ["Talk."]
+    missed = [event async for event in turn.events(after=first.cursor)]
+    assert missed[-1].status == "interrupted"
+    assert shown([event async for event in turn.events(after=missed[-1].cursor)]) == ["Whole."]
     assert (
         shown([event async for event in session.events(follow=False)])
         == stored(await session.memory())

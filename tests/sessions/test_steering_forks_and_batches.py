@@ -98,6 +98,16 @@ async def test_a_fork_runs_no_tool_again_and_outlives_its_source(serve):
     assert ran == ["source", "source", earlier[0].id]
 
 
+async def test_a_fork_cut_in_mid_turn_reports_that_turn_and_takes_its_id_again(serve):
+    session = (await serve(Agent(model=ScriptedModel(lambda messages: messages[-1].content)))).session(
+        "agent"
+    )
+    await session.run("First wording.", id="m")
+    fork = await session.fork(at=1)
+    assert (await fork.turn("m").result()).status == "interrupted"
+    assert (await fork.run("Second wording.", id="m")).output == "Second wording."
+
+
 async def test_a_batch_bounds_the_providers_load_reports_failures_and_repeats_nothing(serve):
     asked, load = [], {"now": 0, "peak": 0}
     pair = asyncio.Event()

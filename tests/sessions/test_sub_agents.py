@@ -49,7 +49,35 @@ async def test_sub_agents_that_overspend_cannot_pass_the_parents_budget(serve):
     session = (await serve(parent_of(*greedy, budget=TurnBudget(max_tool_calls=7)))).session("agent")
     with pytest.raises(BudgetExceededError, match="max_tool_calls=7"):
         await session.run("Go.")
-    assert len(ran) == 5
+    assert len(ran) in (4, 5)  # The other agent's last call may not have begun.
+
+
+async def test_a_spent_budget_withdraws_the_approvals_that_the_turn_waits_for(serve):
+    asked, pay = asyncio.Event(), tool(lambda: "paid", name="pay", needs_approval=True)
+
+    async def overspend(_):
+        await asked.wait()
+        return [call("nothing") for _ in range(9)]
+
+    helpers = [
+        Agent("greedy", model=ScriptedModel(overspend)),
+        Agent("payer", model=ScriptedModel([call("pay")]), tools=[pay]),
+    ]
+    model = ScriptedModel([[call("pay"), *(call(helper.name, task="Go.") for helper in helpers)]])
+    agent = Agent(
+        model=model, tools=[pay, *(h.as_tool() for h in helpers)], budget=TurnBudget(max_tool_calls=5)
+    )
+    session = (await serve(agent)).session("agent")
+    turn = await session.send("Go.")
+
+    async def both_wait():
+        return len(await session.approvals()) == 2
+
+    await until(both_wait)
+    asked.set()
+    with pytest.raises(BudgetExceededError):
+        await turn.result()
+    assert not await session.approvals() and results_of(await session.memory())[0].error_kind == "not_run"
 
 
 async def test_a_sub_agents_failure_or_own_budget_is_only_an_error_to_the_parent(serve):

@@ -183,7 +183,15 @@ async def test_a_timeout_spares_the_other_calls_and_is_an_unknown_outcome_unless
     assert [result.error_kind for result in found] == ["outcome_unknown", "timeout", None]
 
 
-@pytest.mark.parametrize("error", [OutcomeUnknown("no reply"), httpx.ReadTimeout("slow"), TimeoutError()])
+@pytest.mark.parametrize(
+    "error",
+    [
+        OutcomeUnknown("no reply"),
+        httpx.ReadTimeout("slow"),
+        TimeoutError(),
+        ExceptionGroup("tasks", [KeyError(), httpx.ReadTimeout("")]),
+    ],
+)
 async def test_after_an_unknown_outcome_neither_retries_nor_the_model_repeat_the_call(serve, error):
     ran = []
 

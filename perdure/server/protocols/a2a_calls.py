@@ -27,7 +27,7 @@ from perdure.server.bodies import Decision, RpcRequest, attachment_of
 from perdure.server.problems import Problem, describe
 from perdure.server.protocols.a2a_tasks import Task, ids_in
 from perdure.server.routing import Caller
-from perdure.server.sessions import apply_decision, waiting_in
+from perdure.server.sessions import apply_decision
 from perdure.server.streams import EventStream, frame
 from perdure.server.turns import session_for
 
@@ -131,7 +131,7 @@ class Call:
             answers = [_Answer.model_validate(each) for each in data]
         except ValidationError as error:
             raise InvalidInputError(f"A decision is wrong: {explain(error)}.") from None
-        waiting = {request.id for request in await waiting_in(task.session)}
+        waiting = {request.id for request in await task.session.approvals()}
         if not (answers and all(answer.id in waiting for answer in answers)):
             raise InvalidInputError(
                 'A message to a task decides its waiting calls, with data parts like {"id": ID, "decision": '

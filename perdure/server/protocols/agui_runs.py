@@ -14,7 +14,7 @@ from perdure.server.problems import Problem
 from perdure.server.protocols.agui_events import Translator
 from perdure.server.protocols.pauses import until_pause
 from perdure.server.routing import Caller
-from perdure.server.sessions import apply_decision, check_cursor, waiting_in
+from perdure.server.sessions import apply_decision, check_cursor
 from perdure.server.streams import EventStream, frame
 from perdure.session import Session
 from perdure.turn import Turn
@@ -95,7 +95,7 @@ async def _answer(caller: Caller, session: Session, entry: ui.ResumeEntry) -> tu
     turn = session.turn(turn_id)
     await turn.status()
     await check_cursor(session, cursor)
-    request = next((each for each in await waiting_in(session) if each.id == request_id), None)
+    request = next((each for each in await session.approvals() if each.id == request_id), None)
     with suppress(AlreadyDecidedError):
         if request and entry.status == "cancelled":
             try:

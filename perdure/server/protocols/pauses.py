@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from perdure.approvals import ApprovalRequest
 from perdure.events import ApprovalEvent, Event, FinalEvent
-from perdure.server.sessions import waiting_in
 from perdure.session import Session
 from perdure.turn import Turn
 
@@ -35,7 +34,7 @@ async def so_far(session: Session, turn: Turn, after: str | None) -> AsyncGenera
 
 
 async def _waiting(session: Session, turn: Turn) -> list[ApprovalRequest]:
-    return await waiting_in(session) if await turn.status() == "waiting_approval" else []
+    return await session.approvals() if await turn.status() == "waiting_approval" else []
 
 
 async def until_pause(session: Session, turn: Turn, after: str | None) -> AsyncGenerator[Event | Pause]:
