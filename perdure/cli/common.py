@@ -3,21 +3,25 @@
 import asyncio
 import json
 import logging
+import multiprocessing
 import os
 import signal
 import sys
+import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any, TypeVar
 
 import typer
 from pydantic_core import from_json, to_jsonable_python
 
 from perdure.cli import logs
+from perdure.cli.telemetry import exporting_spans
 from perdure.client import Client
 from perdure.directory import Directory
-from perdure.errors import InvalidInputError
+from perdure.errors import ConfigurationError, InvalidInputError
 from perdure.link import Link
+from perdure.log import logger
 from perdure.printing import inert
 from perdure.results import Page
 
@@ -37,21 +41,35 @@ def one_line(text: object) -> str:
 
 def tell(text: str) -> None:
     """For the person, and not for a pipe."""
-    print(one_line(text), file=sys.stderr, flush=True)
+    if logs.as_json:
+        logger().info(text)
+    else:
+        print(one_line(text), file=sys.stderr, flush=True)
 
 
 def complain(error: object) -> None:
-    tell(f"Error: {error}")
+    if logs.as_json:
+        logger().error(str(error))
+    else:
+        tell(f"Error: {error}")
 
 
 def run(main: Coroutine[Any, Any, T], *, service: bool = False) -> T:
-    """Run a command, on uvloop where there is one. A service logs in full, and others only warn."""
-    logs.configure(logging.INFO if service else logging.WARNING, detailed=service)
-    try:
-        from uvloop import run as run_loop
-    except ImportError:
-        return asyncio.run(main)
-    return run_loop(main)
+    """Run a command, on uvloop where there is one. A service logs in full and traces. Others only warn."""
+    with ExitStack() as stack:
+        try:
+            if service:
+                logs.follow_variable()
+                stack.enter_context(exporting_spans())
+        except ConfigurationError:
+            warnings.filterwarnings("ignore", "coroutine .* was never awaited")  # `main`, and those in it.
+            raise
+        logs.configure(logging.INFO if service else logging.WARNING, detailed=service)
+        try:
+            from uvloop import run as run_loop
+        except ImportError:
+            return asyncio.run(main)
+        return run_loop(main)
 
 
 def with_client(action: Callable[[Client], Awaitable[T]], *, agent: str | None = None) -> T:
@@ -129,6 +147,8 @@ async def until_stopped(main: Coroutine[Any, Any, None], *, hurry: bool = True) 
             stopping = True
             task.get_loop().call_soon_threadsafe(task.cancel)
         elif hurry and number == signal.SIGINT:
+            for child in multiprocessing.active_children():
+                child.kill()
             os._exit(INTERRUPTED)
 
     with handling(stop, signal.SIGINT, signal.SIGTERM):

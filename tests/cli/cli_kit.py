@@ -6,8 +6,11 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+import httpx
+import psutil
 from support.kit import until
 
 from perdure.cli import main
@@ -16,6 +19,24 @@ PERDURE = [sys.executable, "-m", "perdure"]
 
 forks = multiprocessing.get_context("forkserver")
 forks.set_forkserver_preload(["perdure.cli", "pytest"])
+
+
+def alive(processes):
+    def runs(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return [process for process in processes if runs(process)]
+
+
+def descendants(command):
+    return psutil.Process(command.process.pid).children(recursive=True)
+
+
+async def get(url):
+    """Plain HTTP, so it spares itself the slow loading of certificates."""
+    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=60) as http:
+        return await http.get(url)
 
 
 def afresh(arguments, env, folder, files):

@@ -8,7 +8,7 @@ import pytest
 from cli_kit import PERDURE, Command, Forked, afresh
 
 HERE = Path(__file__).parent
-UNSET = ("TEMPORAL_", "PERDURE_", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
+UNSET = ("TEMPORAL_", "PERDURE_", "OTEL_", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 
 
 @pytest.fixture

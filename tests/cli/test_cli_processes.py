@@ -1,26 +1,12 @@
-"""The commands that start processes of their own: worker, dev and demo."""
+"""The commands that start processes of their own: worker and demo."""
 
 import re
 import signal
 import socket
-from contextlib import suppress
 
-import httpx
-import psutil
 import pytest
-from support.kit import results_of, until
-
-
-def alive(processes):
-    def runs(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-    return [process for process in processes if runs(process)]
-
-
-def descendants(command):
-    return psutil.Process(command.process.pid).children(recursive=True)
+from cli_kit import alive, descendants
+from support.kit import results_of
 
 
 async def busy_worker(perdure, client, effects, *options):
@@ -58,29 +44,6 @@ async def test_a_worker_that_cannot_start_says_why_in_one_line(perdure):
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         refused = await perdure("worker", "cli_agents:desk", TEMPORAL_ADDRESS=address)
     refused.assert_refused(f"Cannot reach Temporal at {address}")
-
-
-async def test_dev_serves_a_chat_in_its_folder_and_its_server_dies_with_it(launch, bare_env, effects):
-    env = {**bare_env, "EFFECTS": str(effects.folder)}
-    dev = launch(env, "dev", "cli_agents:desk", "--port", 0, "--ui-port", 0)
-    await dev.says("perdure chat desk")
-    address, ui = re.search(r"TEMPORAL_ADDRESS=(\S+)", dev.out)[1], re.search(r"http://\S+", dev.out)[0]
-    chat = await launch({**env, "TEMPORAL_ADDRESS": address}, "chat", "desk", input="hello")
-    assert (chat.code, chat.out) == (0, "echo: hello\n")
-    async with httpx.AsyncClient(trust_env=False, timeout=60) as http:
-        assert (await http.get(ui)).status_code == 200
-
-    servers = descendants(dev)
-    assert any("start-dev" in process.cmdline() for process in servers)
-    dev.process.kill()
-    await until(lambda: not alive(servers))
-
-
-async def test_dev_names_a_port_that_is_in_use(launch, bare_env):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        dev = await launch(bare_env, "dev", "cli_agents:desk", "--port", port, "--ui-port", 0)
-    dev.assert_refused(f"Port {port} is not free")
 
 
 @pytest.fixture
