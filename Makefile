@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --ed
 # Most tests wait on other processes, so more of them than there are cores can run at once.
 JOBS ?= 4
 
-.PHONY: demo test lint
+.PHONY: demo test lint chaos bench recordings
 
 demo: $(VENV)/.base-installed
 	@$(BIN)/perdure demo
@@ -20,6 +20,16 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+chaos: $(VENV)/.dev-installed
+	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+
+bench: $(VENV)/.dev-installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# What later releases must still replay, open and import. Run it for each release and each new schema.
+recordings: $(VENV)/.dev-installed
+	PYTHONPATH=tests $(BIN)/python -m upgrades.record
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
