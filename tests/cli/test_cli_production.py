@@ -78,7 +78,8 @@ async def test_a_ready_worker_object_gets_probes_metrics_and_json_logs(perdure, 
     assert (turns.labels["status"], turns.value) == ("completed", 1)
     buckets = await probes.samples("perdure_turn_duration_seconds_bucket")
     assert {float(bucket.labels["le"]): bucket.value for bucket in buckets}[1800] == 1
-    assert await probes.samples("temporal_worker_task_slots_available")
+    buckets = await probes.samples("temporal_request_latency_seconds_bucket")
+    assert min(float(bucket.labels["le"]) for bucket in buckets) < 0.1
     assert await probes.status("/elsewhere") == 404
     assert "secret" not in str(await history_of(client.temporal, session.workflow_id))
 
