@@ -53,14 +53,13 @@ def checked_text(what: str, text: str, besides: int = 0) -> str:
     return text
 
 
-def _traceparent() -> str | None:
-    """The caller's span, if it uses OpenTelemetry, so that the turn joins its trace."""
-    if "opentelemetry.trace" not in sys.modules:
-        return None
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+def _traceparent(request: RequestInfo | None) -> str | None:
+    """The caller's span if it has one, or else its HTTP caller's, so that the turn joins that trace."""
+    carrier = dict(request.headers) if request else {}
+    if "opentelemetry.trace" in sys.modules:
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    carrier: dict[str, str] = {}
-    TraceContextTextMapPropagator().inject(carrier)
+        TraceContextTextMapPropagator().inject(carrier)
     return carrier.get("traceparent")
 
 
@@ -87,7 +86,7 @@ def message_of(text: str, principal: Principal, options: SendOptions, *, steer: 
             budget=budget,
             request=options.get("request"),
             has_dynamic_context=bool(extra),
-            traceparent=_traceparent(),
+            traceparent=_traceparent(options.get("request")),
         ),
         extra or None,
         steer=steer,

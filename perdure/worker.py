@@ -31,7 +31,7 @@ from perdure.store import catalog
 from perdure.sweeper import Sweeper
 from perdure.workflows import SessionWorkflow
 
-MODEL_GRACE_SECONDS = 1.0
+DRAIN_SECONDS, MODEL_GRACE_SECONDS = 30.0, 1.0
 # A worker that takes a session over replays its run within one workflow task, and starts again if that times
 # out. At Temporal's own limit of 4,096 events, a busy worker never finishes. A new run costs next to nothing.
 MAX_HISTORY_EVENTS = 400
@@ -189,7 +189,7 @@ class Worker:
             max_concurrent_activities=self.options.get("max_activities", 1000),
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),  # A dead worker stalls that long.
             max_heartbeat_throttle_interval=timedelta(seconds=1.5),
-            graceful_shutdown_timeout=timedelta(seconds=self.options.get("drain_seconds", 30)),
+            graceful_shutdown_timeout=timedelta(seconds=self.options.get("drain_seconds", DRAIN_SECONDS)),
         )
 
     async def _poll(self, runtime: Runtime, workers: list[TemporalWorker]) -> None:
@@ -202,7 +202,7 @@ class Worker:
         self.ready.clear()
         runtime.closing = True
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + self.options.get("drain_seconds", 30)
+        deadline = loop.time() + self.options.get("drain_seconds", DRAIN_SECONDS)
         logger(running_tools=len(runtime.tool_runs)).info("worker stopping")
         # A tool cannot be redone, so it gets the whole drain. A model call can, on another worker.
         abandon = loop.call_later(MODEL_GRACE_SECONDS, runtime.abandon_model_calls)

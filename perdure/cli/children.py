@@ -14,6 +14,7 @@ from perdure.cli import logs
 from perdure.cli.launch import Launch, Recipe, Started
 from perdure.errors import PerdureError
 from perdure.log import logger
+from perdure.worker import DRAIN_SECONDS
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30
 OVERTIME_SECONDS = 10
@@ -96,5 +97,7 @@ def _stop_with(parent: Connection, launch: Launch) -> None:
     with suppress(EOFError, OSError):
         parent.recv()
     signal.raise_signal(signal.SIGTERM)
-    time.sleep((launch.worker.options.get("drain_seconds", 30) if launch.worker else 0) + OVERTIME_SECONDS)
+    time.sleep(
+        (launch.worker.options.get("drain_seconds", DRAIN_SECONDS) if launch.worker else 0) + OVERTIME_SECONDS
+    )
     os._exit(1)

@@ -75,6 +75,12 @@ async def sub_agent(child: Child) -> None:
     )
 
 
+async def dismiss(child: Child) -> None:
+    """End a sub-agent's workflow that is not our child, and so gets no decisions. The next carries on."""
+    with suppress(FailureError):  # It has finished.
+        await workflow.get_external_workflow_handle(child["workflow_id"]).cancel()
+
+
 async def forward_decision(note: Note, children: list[str]) -> None:
     for workflow_id in list(children):
         with suppress(FailureError):  # It has finished.

@@ -103,7 +103,8 @@ class SessionWorkflow:
         self._children.append(child["workflow_id"])
         try:
             await issue.sub_agent(child)
-        except WorkflowAlreadyStartedError:  # One from before a resume or a reset is still closing.
+        except WorkflowAlreadyStartedError:  # One from before a resume or a reset is still there.
+            await issue.dismiss(child)
             await workflow.sleep(1)
         except ChildWorkflowError:
             if self._epoch == plan["epoch"]:  # It was not we who ended it.

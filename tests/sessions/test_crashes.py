@@ -4,12 +4,12 @@ import asyncio
 import signal
 
 import pytest
-from support.agents import script
+from support.agents import script, shop
 from support.kit import history_of, next_event, results_of, shown, stored, until, until_status
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
-from perdure import TextDelta, ToolResultEvent
+from perdure import TextDelta, ToolResultEvent, Worker
 from perdure.link import Link
 
 SHOP = "support.agents:shop"
@@ -184,6 +184,22 @@ async def test_a_message_right_after_a_termination_ends_the_old_turn_and_starts_
     assert (await turn.result()).status == "interrupted"
 
 
+async def reset(temporal, session, task):
+    """Take the workflow back to its workflow task of that number."""
+    history = await history_of(temporal, session.workflow_id)
+    tasks = [
+        event.event_id for event in history if event.HasField("workflow_task_completed_event_attributes")
+    ]
+    await temporal.workflow_service.reset_workflow_execution(
+        ResetWorkflowExecutionRequest(
+            namespace=temporal.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=session.workflow_id),
+            workflow_task_finish_event_id=tasks[task],
+            request_id=f"reset-{task}",
+        )
+    )
+
+
 async def test_a_workflow_reset_repeats_no_call(client, spawn, effects):
     await spawn(SHOP)
     session = client.session("shop")
@@ -191,21 +207,36 @@ async def test_a_workflow_reset_repeats_no_call(client, spawn, effects):
         script([["act", {"label": "a"}]], [["act", {"label": "b", "gate": "go"}]], "Done.")
     )
     await effects.seen("b")
-    history = await history_of(client.temporal, session.workflow_id)
-    tasks = [
-        event.event_id for event in history if event.HasField("workflow_task_completed_event_attributes")
-    ]
-    for point in (tasks[1], tasks[0]):
-        await client.temporal.workflow_service.reset_workflow_execution(
-            ResetWorkflowExecutionRequest(
-                namespace=client.temporal.namespace,
-                workflow_execution=WorkflowExecution(workflow_id=session.workflow_id),
-                workflow_task_finish_event_id=point,
-                request_id=f"reset-{point}",
-            )
-        )
+    for task in (1, 0):
+        await reset(client.temporal, session, task)
         await client.temporal.get_workflow_handle(session.workflow_id).query("status")
     effects.open("go")
     assert (await turn.result()).output == "Done."
     await until_status(session, "idle")
     assert effects.lines() == ["a", "b"]
+
+
+async def test_a_decision_reaches_a_sub_agent_that_a_reset_left_behind(
+    client, temporal, store_url, effects, monkeypatch
+):
+    monkeypatch.setenv("EFFECTS", str(effects.folder))
+    session, task = client.session("shop"), script([["refund", {"label": "refund"}]], "Refunded.")
+
+    async def child_waits():
+        history = await history_of(temporal, session.workflow_id)
+        ids = [
+            e.child_workflow_execution_started_event_attributes.workflow_execution.workflow_id
+            for e in history
+        ]
+        child = next(filter(None, ids), None)
+        return child and await temporal.get_workflow_handle(child).query("status") == "waiting_approval"
+
+    async with Worker(shop, temporal=temporal, store=store_url):
+        turn = await session.send(script([["helper", {"task": task}]], "Done."))
+        await until(child_waits)
+    (request,) = await session.approvals()
+    await session.approve(request.call_id)
+    await reset(temporal, session, 0)
+    async with Worker(shop, temporal=temporal, store=store_url):
+        assert (await turn.result()).output == "Done."
+    assert effects.lines() == ["refund"]
