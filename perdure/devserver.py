@@ -1,6 +1,7 @@
 """A real Temporal dev server: found or fetched, started, and stopped with its parent."""
 
 import asyncio
+import os
 import shutil
 import socket
 import subprocess
@@ -114,6 +115,7 @@ async def dev_server(
             stdout=output,
             stderr=output,
             start_new_session=True,
+            env={"GOGC": "400", "GOMEMLIMIT": "1GiB", **os.environ},  # Less of its time goes to collecting.
         )
         try:
             address = f"127.0.0.1:{port}"

@@ -179,6 +179,9 @@ class Worker:
             workflows=[SessionWorkflow],
             activities=AgentActivities(runtime, cast).all(),
             workflow_runner=UnsandboxedWorkflowRunner(),
+            # Runs the workflow on the event loop, which saves two changes of thread for each activity.
+            # It turns off only the deadlock detector, and no user code runs there to need one.
+            debug_mode=True,
             identity=f"{os.getpid()}@{socket.gethostname()}{STORE_TAG}{link.store.id}",
             build_id=f"perdure-{version('perdure')}",  # The default hashes every module, which is slow.
             interceptors=self.options.get("interceptors", ()),

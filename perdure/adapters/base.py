@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import KW_ONLY, dataclass, field
+from functools import lru_cache
 from typing import Any, ClassVar, cast
 
 import httpx
@@ -132,7 +133,7 @@ class HttpModel(ABC):
 
     def _base(self) -> httpx.URL:
         with suppress(httpx.InvalidURL):
-            url = httpx.URL(self._custom_url() or self._service().url)
+            url = _parsed(self._custom_url() or self._service().url)
             if url.scheme in ("http", "https") and url.host:
                 return url
         source = "base_url" if self.base_url else self._service().url_variable or "base_url"
@@ -248,6 +249,10 @@ class _Reading:
                 return
 
 
+_parsed = lru_cache(httpx.URL)
+
+
+@lru_cache
 def endpoint(base: httpx.URL, path: str, *, version: str = "") -> httpx.URL:
     """Add a path to a base URL, which may have a query, and may have the version or the path already."""
     root = base.path.rstrip("/").removesuffix(path)

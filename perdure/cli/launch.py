@@ -1,6 +1,7 @@
 """One worker in this process, with its logs, metrics and probes."""
 
 import asyncio
+import gc
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -53,6 +54,9 @@ class Launch:
             with suppress(RuntimeError):  # The user's module has a runtime already.
                 if port is None:
                     Runtime.set_default(temporal_runtime(None, None))
+            # What is loaded now stays for good, so the collector need not walk it again and again.
+            gc.freeze()
+            gc.set_threshold(20_000)
             run(until_stopped(self._serve(worker, port, on_start)), service=True)
 
     def _serve_probes(self, stack: ExitStack, host: str, port: int) -> int:

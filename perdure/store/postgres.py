@@ -152,7 +152,7 @@ class Postgres:
     async def _perform(self, operation: Operation[T], begin: str | None) -> T:
         """It runs to its end even if the caller is cancelled, which leaves the connection fit for use."""
         if self._closed:
-            raise UnavailableError(f"The store {self.name} has been closed.")
+            raise RuntimeError("This client, or worker, has been closed.")
         task = asyncio.create_task(self._redo_while_safe(operation, begin))
         self._running.add(task)
         task.add_done_callback(self._forget)

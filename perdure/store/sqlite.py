@@ -21,7 +21,7 @@ APPLICATION_ID = 0x50455244
 LOCK_SECONDS = 15
 MAX_GROUP = 200
 # Other processes' commits are found by polling: briskly while there are any, lazily when it is quiet.
-BRISK_POLL, LAZY_POLL, QUIET_SECONDS = 0.002, 0.01, 0.2
+BRISK_POLL, LAZY_POLL, QUIET_SECONDS = 0.004, 0.01, 0.2
 
 
 @cache
