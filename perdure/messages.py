@@ -118,7 +118,7 @@ class ToolCallDelta:
     arguments: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)  # There is one for each token, too many to validate.
 class Delta:
     """A piece of a streamed reply. Later `usage`, and later keys of `provider_data`, replace earlier ones."""
 

@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 import pydantic_core
+from pydantic import TypeAdapter
 
 from perdure.errors import ModelOutputError, ModelOutputTruncatedError
 from perdure.messages import ChatMessage, Delta, FinishReason, ToolCall, ToolCallDelta, ToolDefinition, Usage
 from perdure.text import MAX_BYTES, shorten, well_formed
 
 MAX_NESTING = 64
+_ENDING = TypeAdapter(tuple[Usage | None, FinishReason | None])
 
 
 @runtime_checkable
@@ -69,8 +71,9 @@ class Reply:
             parts.id = fragment.id or parts.id
             parts.name = fragment.name or parts.name
             self._keep(parts.arguments, fragment.arguments)
-        self.usage = delta.usage or self.usage
-        self.finish_reason = delta.finish_reason or self.finish_reason
+        if delta.usage or delta.finish_reason:
+            ending = delta.usage or self.usage, delta.finish_reason or self.finish_reason
+            self.usage, self.finish_reason = _ENDING.validate_python(ending)
         if delta.provider_data:
             self._provider_data.update(delta.provider_data)
 

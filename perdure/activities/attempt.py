@@ -63,6 +63,7 @@ class Attempt:
 
     async def _stream(self, start: Callable[[], AsyncIterator[Delta]], reply: Reply, show: bool) -> None:
         patience, loop, stream = self.member.agent.model_timeout, asyncio.get_running_loop(), None
+        renewed = 0.0
         try:
             async with asyncio.timeout(patience) as silence:
                 stream = start()
@@ -72,7 +73,9 @@ class Attempt:
                     reply.add(delta)
                     if show:
                         self.draft.add(delta)
-                    silence.reschedule(patience and loop.time() + patience)
+                    # Moving the timer costs as much as reading a token, so it moves with a little to spare.
+                    if patience and (now := loop.time()) - renewed > patience / 100:
+                        silence.reschedule((renewed := now) + patience * 1.01)
         except ModelError:
             raise
         except Exception as error:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import sys
+import time
 from collections import OrderedDict
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -78,8 +79,12 @@ class Runtime:
     @contextmanager
     def heartbeats(self) -> Iterator[None]:
         key = object()
-        if not activity.info().is_local:
+        if not (info := activity.info()).is_local:
             self._beating[key] = contextvars.copy_context()
+            if (
+                time.time() - info.started_time.timestamp() > HEARTBEAT_SECONDS
+            ):  # A busy loop kept it waiting.
+                activity.heartbeat()
         try:
             yield
         finally:

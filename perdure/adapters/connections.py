@@ -15,6 +15,8 @@ from contextlib import aclosing, asynccontextmanager, nullcontext
 
 import httpx
 
+from perdure.adapters.sockets import Sockets
+
 IDLE_SECONDS = 30
 
 
@@ -84,11 +86,14 @@ def _connect(url: httpx.URL) -> httpx.AsyncHTTPTransport:
     local = url.host in ("localhost", "127.0.0.1", "::1")
     if proxy and (local or urllib.request.proxy_bypass(url.netloc.decode())):
         proxy = None
-    return httpx.AsyncHTTPTransport(
+    transport = httpx.AsyncHTTPTransport(
         verify=_tls(url.scheme),
         limits=httpx.Limits(max_connections=1, keepalive_expiry=IDLE_SECONDS),
         proxy=proxy if not proxy or "://" in proxy else f"http://{proxy}",
     )
+    if not proxy:
+        transport._pool._network_backend = Sockets()  # httpx passes on no such option to httpcore.
+    return transport
 
 
 @functools.cache

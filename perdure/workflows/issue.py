@@ -21,7 +21,7 @@ STEP_RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_i
 TOOL_RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=100), maximum_interval=timedelta(seconds=5))
 ONCE = RetryPolicy(maximum_attempts=1)
 # A model call that is wrongly thought lost is paid for twice. A tool's second attempt only waits.
-STEP_HEARTBEAT, TOOL_HEARTBEAT = timedelta(seconds=5), timedelta(seconds=3)
+STEP_HEARTBEAT, TOOL_HEARTBEAT = timedelta(seconds=10), timedelta(seconds=3)
 
 
 async def step(job: Job, plan: Plan) -> Plan | None:

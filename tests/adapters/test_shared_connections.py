@@ -1,16 +1,18 @@
 import asyncio
 import re
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 from contextlib import suppress
 
 import pytest
+import trustme
 from wire_kit import ASK, chat, collect, sse, text_reply
 
 from perdure.adapters import OpenAIChatModel, connections
-from perdure.errors import ModelConnectionError
+from perdure.errors import ModelConnectionError, ModelError
 
 
 class Server:
@@ -100,6 +102,34 @@ async def test_hundreds_of_streams_are_open_at_once_and_each_closes_when_left_or
         task.cancel()
     await asyncio.wait(waiting)
     await asyncio.to_thread(server.wait_until_all_closed)
+
+
+async def test_https_is_verified_and_a_connection_that_the_server_closed_is_replaced(monkeypatch):
+    authority, server, writers = trustme.CA(), Server(), []
+    theirs, ours = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
+    authority.issue_cert("localhost").configure_cert(theirs)
+    monkeypatch.setattr(connections, "_tls", lambda scheme: ours)
+
+    async def serve(reader, writer):
+        writers.append(writer)
+        await server.serve(reader, writer)
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=theirs) as listener:
+        port = listener.sockets[0].getsockname()[1]
+        model, misnamed = (
+            OpenAIChatModel("m", base_url=f"https://{host}:{port}", api_key="")
+            for host in ("localhost", "127.0.0.1")
+        )
+        with pytest.raises(ModelError, match=r"(?i)certificate"):
+            await collect(model)
+        authority.configure_trust(ours)
+        with pytest.raises(ModelError, match=r"(?i)certificate"):
+            await collect(misnamed)
+        assert [(await collect(model)).text for _ in range(2)] == ["Sunny."] * 2 and server.accepted == 1
+        writers[0].close()
+        await writers[0].wait_closed()
+        assert (await collect(model)).text == "Sunny." and server.accepted == 2
+        await model.aclose()
 
 
 async def test_a_server_that_is_down_is_a_connection_error():
