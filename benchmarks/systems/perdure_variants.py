@@ -32,7 +32,7 @@ def _skill(number: int) -> Skill:
     return Skill(f"skill-{number}", f"How to handle a request of kind {number}.", "Take care. " * 200)
 
 
-few_slots = Worker(agent, max_activities=4)
+few_slots = Worker(agent, max_activities=2)
 compacting = agent.replace(compaction_hook=summarise)
 with_big_results = agent.replace(tools=[sized])
 with_approvals = agent.replace(tools=[tool(shared.echo, needs_approval=True)])

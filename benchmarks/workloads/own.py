@@ -99,13 +99,13 @@ async def _use_stored(stack: Stack, numbers: range) -> dict[str, float]:
 
 
 async def workers(stack: Stack) -> list[Figure]:
-    """Each has 4 slots, and each turn has one tool that waits for a second."""
+    """Each has 2 slots, and each turn has a tool that waits a second. More slots would fill two cores."""
     await stack.start_client()
     rates = []
     for running, count in ((0, 1), (1, 3)):
         for _ in range(count - running):
             await stack.start_worker("few_slots")
         await stack.run([Script(rounds=1) for _ in range(4 * count)], 4 * count)
-        scripts = [Script(rounds=1, tool="slow") for _ in range(stack.size(32, 4) * count)]
-        rates.append(len(scripts) / await stack.run(scripts, 8 * count))
+        scripts = [Script(rounds=1, tool="slow") for _ in range(stack.size(64, 2) * count)]
+        rates.append(len(scripts) / await stack.run(scripts, 4 * count))
     return [growth("throughput, 1 -> 3 workers", *rates, "turns/s")]
