@@ -27,3 +27,16 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     result = await asyncio.wrap_future(future)
     return await result if inspect.isawaitable(result) else result
+
+
+def takes(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError):  # The second is for built-ins that have no signature.
+        return False
+    return True
+
+
+def wants_context(function: Callable[..., Any]) -> bool:
+    """A hook gets the context too if it has a second parameter without a default."""
+    return takes(function, 2) and not takes(function, 1)

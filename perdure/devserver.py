@@ -13,12 +13,12 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import AsyncFileLock
+from filelock import AsyncFileLock, FileLock, Timeout
 from platformdirs import user_cache_path
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client as TemporalClient
 
-from perdure.errors import ConfigurationError, UnavailableError
+from perdure.errors import ConfigurationError, ConflictError, UnavailableError
 
 START_SECONDS = 60
 
@@ -130,6 +130,20 @@ async def dev_server(
                 watchdog.stdin.write(b"x")
                 watchdog.stdin.close()
             watchdog.wait()
+
+
+@asynccontextmanager
+async def dev_server_in(folder: Path, *, port: int, ui_port: int | None) -> AsyncIterator[DevServer]:
+    """A server that keeps its state in the folder, which no other may use meanwhile."""
+    try:
+        lock = FileLock(folder / "lock", thread_local=False).acquire(blocking=False)
+    except Timeout:
+        raise ConflictError(
+            f"Another embedded stack is using {folder}. Stop it first, or use another folder."
+        ) from None
+    with lock:
+        async with dev_server(folder / "temporal.db", port=port, ui_port=ui_port) as server:
+            yield server
 
 
 async def _connect(address: str, watchdog: subprocess.Popen[bytes]) -> TemporalClient | None:

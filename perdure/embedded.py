@@ -5,13 +5,10 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, Unpack
 
-from filelock import FileLock, Timeout
-
 from perdure import settings
 from perdure.agent import Runnable
 from perdure.client import Client
-from perdure.devserver import dev_server
-from perdure.errors import ConflictError
+from perdure.devserver import dev_server_in
 from perdure.worker import Worker, WorkerOptions
 
 
@@ -48,17 +45,8 @@ class local:
     async def __aenter__(self) -> LocalClient:
         store = settings.store_in(self._folder)
         async with AsyncExitStack() as stack:
-            try:
-                stack.enter_context(
-                    FileLock(self._folder / "lock", thread_local=False).acquire(blocking=False)
-                )
-            except Timeout:
-                raise ConflictError(
-                    f"Another embedded stack is using {self._folder}. Close it, or pass another `path`."
-                ) from None
-            database = self._folder / "temporal.db"
             server = await stack.enter_async_context(
-                dev_server(database, port=self._port, ui_port=self._ui_port)
+                dev_server_in(self._folder, port=self._port, ui_port=self._ui_port)
             )
             await stack.enter_async_context(
                 Worker(*self._agents, temporal=server.client, store=store, **self._options)

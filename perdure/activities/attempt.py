@@ -10,9 +10,10 @@ from typing import Any
 
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from perdure.activities.cast import Cast, Member, describe, wants_context
+from perdure.activities.cast import Cast, Member, describe
 from perdure.activities.runtime import Runtime, try_again
 from perdure.activities.tokens import Draft
+from perdure.calling import wants_context
 from perdure.context import ToolContext
 from perdure.errors import AgentCodeError, ModelError, ModelOutputError, ModelTimeoutError, PerdureError
 from perdure.log import logger

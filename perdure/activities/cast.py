@@ -1,7 +1,6 @@
 """An agent as one worker runs it: its tools bound to their providers, and its prompt."""
 
 import asyncio
-import inspect
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Any
 
 from perdure.activities import builtins
 from perdure.agent import Agent, AgentGroup, AgentTool, Runnable, resolve_model
-from perdure.calling import call
+from perdure.calling import call, takes
 from perdure.context import ToolContext
 from perdure.errors import AgentCodeError, ConfigurationError, ModelError
 from perdure.injection import Providers
@@ -30,19 +29,6 @@ class Defaults:
     model: Model | Callable[[ToolContext], Any] | None = None
     budget: TurnBudget = field(default_factory=TurnBudget)
     providers: Providers = field(default_factory=Providers)
-
-
-def takes(function: Callable[..., Any], count: int) -> bool:
-    try:
-        inspect.signature(function).bind(*range(count))
-    except (TypeError, ValueError):  # The second is for built-ins that have no signature.
-        return False
-    return True
-
-
-def wants_context(function: Callable[..., Any]) -> bool:
-    """A hook gets the context too if it has a second parameter without a default."""
-    return takes(function, 2) and not takes(function, 1)
 
 
 class Member:

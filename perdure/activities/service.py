@@ -14,11 +14,12 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from perdure.activities.attempt import attempt
-from perdure.activities.cast import Cast, wants_context
+from perdure.activities.cast import Cast
 from perdure.activities.compaction import compact
 from perdure.activities.model import call_model
 from perdure.activities.runtime import Runtime, try_again
 from perdure.activities.tool import ToolActivity
+from perdure.calling import wants_context
 from perdure.errors import AgentCodeError, NotFoundError, NothingToResumeError, PerdureError, UnavailableError
 from perdure.log import logger
 from perdure.memory import TaskStep

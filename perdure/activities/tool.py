@@ -12,12 +12,13 @@ import structlog
 from pydantic_core import to_jsonable_python
 
 from perdure.activities.body import Body
-from perdure.activities.cast import Cast, describe, wants_context
+from perdure.activities.cast import Cast, describe
 from perdure.activities.leases import LEASE_SECONDS
 from perdure.activities.progress import Progress
 from perdure.activities.runtime import Runtime, context_of, try_again
 from perdure.agent import AgentTool
 from perdure.calling import call as call_function
+from perdure.calling import wants_context
 from perdure.context import ToolContext
 from perdure.errors import PerdureError
 from perdure.log import logger

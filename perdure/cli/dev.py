@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import typer
-from filelock import FileLock, Timeout
 from rich.table import Table
 
 from perdure import settings
@@ -19,8 +18,8 @@ from perdure.cli.loading import Targets, load_worker
 from perdure.cli.reloading import keep_current
 from perdure.cli.screen import Screen, plain
 from perdure.client import Client
-from perdure.devserver import DevServer, dev_server, free_port
-from perdure.errors import ConfigurationError, ConflictError
+from perdure.devserver import DevServer, dev_server_in, free_port
+from perdure.errors import ConfigurationError
 from perdure.worker import Worker
 
 TEMPORAL_PORT, UI_PORT, HTTP_PORT = 7233, 8233, 8000
@@ -88,12 +87,8 @@ async def _stack(ports: Ports) -> AsyncIterator[Stack]:
     folder = Path(settings.FOLDER).absolute()
     store = settings.store_in(folder)
     async with AsyncExitStack() as exits:
-        try:
-            exits.enter_context(FileLock(folder / "lock").acquire(blocking=False))
-        except Timeout:
-            raise ConflictError(f"Another embedded stack is using {folder}. Stop it first.") from None
         temporal = await exits.enter_async_context(
-            dev_server(folder / "temporal.db", port=ports.temporal, ui_port=ports.ui)
+            dev_server_in(folder, port=ports.temporal, ui_port=ports.ui)
         )
         from perdure.server import create_app, serving
 

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Se
 from dataclasses import dataclass
 from typing import Any
 
+from perdure.calling import takes
 from perdure.errors import ModelError
 from perdure.messages import ChatMessage, Delta, ToolCall, ToolCallDelta, ToolDefinition
 from perdure.model import current_model_call, deltas_of
@@ -40,7 +41,7 @@ class ScriptedModel:
         self._delay = delay
         self._function = script if callable(script) else None
         self._items = [] if callable(script) else [script] if isinstance(script, str) else list(script)
-        self._takes_tools = callable(script) and _takes_two_arguments(script)
+        self._takes_tools = callable(script) and takes(script, 2)
 
     async def stream(
         self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition] = ()
@@ -64,14 +65,6 @@ class ScriptedModel:
                 f"The script ran out: it has {len(self._items)} items, and this is call {place + 1}."
             )
         return self._items[place]
-
-
-def _takes_two_arguments(function: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(function).bind(None, None)
-    except TypeError:
-        return False
-    return True
 
 
 async def _play(item: Any) -> AsyncIterator[Delta]:
