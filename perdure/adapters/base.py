@@ -22,9 +22,9 @@ from perdure.errors import ConfigurationError, ModelAuthError, ModelBadRequestEr
 from perdure.messages import ChatMessage, Delta, ToolDefinition
 from perdure.text import shorten, well_formed
 
-# No limit on reading: a model may think for minutes, and the loop bounds the wait for each delta.
-_TIMEOUT = httpx.Timeout(None, connect=15, write=120).as_dict()
+_TIMEOUT = httpx.Timeout(None, connect=connections.CONNECT_SECONDS).as_dict()
 _MAX_ERROR_BYTES = 1 << 20
+_NOWHERE = httpx.URL()
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class HttpModel(ABC):
     async def stream(
         self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition] = ()
     ) -> AsyncIterator[Delta]:
-        url, headers = httpx.URL(), httpx.Headers()
+        url, headers = _NOWHERE, {}
         try:
             url = await self._url()
             headers = await self._all_headers(url)
@@ -150,23 +150,22 @@ class HttpModel(ABC):
             not key
             and service.needs_key
             and own_endpoint
-            and not credentials_in(httpx.URL(), self.headers or {})
+            and not credentials_in(_NOWHERE, self.headers or {})
         ):
             raise ModelAuthError(f"There is no API key. Set {service.key_variables[0]}, or pass api_key=.")
         return key or None
 
-    async def _all_headers(self, url: httpx.URL) -> httpx.Headers:
-        headers = httpx.Headers({"content-type": "application/json", "user-agent": "perdure"})
+    async def _all_headers(self, url: httpx.URL) -> dict[str, str]:
+        headers = {"content-type": "application/json", "user-agent": "perdure"}
         if url.userinfo:
             headers["authorization"] = (
                 "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
             )
-        headers.update(await self._headers())
-        headers.update({name: value.strip() for name, value in (self.headers or {}).items()})
-        return headers
+        own = {name.lower(): value.strip() for name, value in (self.headers or {}).items()}
+        return headers | await self._headers() | own
 
     def _request(
-        self, url: httpx.URL, headers: httpx.Headers, history: History, tools: Sequence[ToolDefinition]
+        self, url: httpx.URL, headers: dict[str, str], history: History, tools: Sequence[ToolDefinition]
     ) -> httpx.Request:
         extra = dict(self.extra_body or {})
         if not tools and not extra.get("tools"):  # Providers refuse these settings without tools.
@@ -205,7 +204,7 @@ class HttpModel(ABC):
             provider_data={self._key: {"target": target, **kept}} if kept else None,
         )
 
-    def _for_the_user(self, cause: Exception, url: httpx.URL, headers: httpx.Headers) -> ModelError:
+    def _for_the_user(self, cause: Exception, url: httpx.URL, headers: dict[str, str]) -> ModelError:
         error = cause if isinstance(cause, ModelError) else failures.from_transport(cause)
         place = f" at {url.netloc.decode()}" if url.host else ""
         status = f" (status {error.status})" if error.status else ""

@@ -7,10 +7,12 @@ import sys
 import threading
 from contextlib import suppress
 
+import httpx
 import pytest
 import trustme
 from wire_kit import ASK, chat, collect, sse, text_reply
 
+from perdure import ChatMessage
 from perdure.adapters import OpenAIChatModel, connections
 from perdure.errors import ModelConnectionError, ModelError
 
@@ -84,10 +86,11 @@ async def test_an_adapter_works_again_after_it_is_closed(server):
 
 
 async def test_connections_that_idle_too_long_are_closed(server, monkeypatch):
-    monkeypatch.setattr(connections, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 0.05)
+    await server.model().aclose()
     await asyncio.gather(*(collect(server.model()) for _ in range(5)))
-    await collect(server.model())
-    assert sum(map(len, connections._idle[asyncio.get_running_loop()].by_origin.values())) == 1
+    await asyncio.to_thread(server.wait_until_all_closed)
+    assert server.accepted == 5
     await server.model().aclose()
 
 
@@ -108,7 +111,7 @@ async def test_https_is_verified_and_a_connection_that_the_server_closed_is_repl
     authority, server, writers = trustme.CA(), Server(), []
     theirs, ours = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
     authority.issue_cert("localhost").configure_cert(theirs)
-    monkeypatch.setattr(connections, "_tls", lambda scheme: ours)
+    monkeypatch.setattr(connections, "_tls", lambda: ours)
 
     async def serve(reader, writer):
         writers.append(writer)
@@ -138,6 +141,53 @@ async def test_a_server_that_is_down_is_a_connection_error():
         address = f"127.0.0.1:{unheard.getsockname()[1]}"
         with pytest.raises(ModelConnectionError, match=address):
             await collect(OpenAIChatModel("m", base_url=f"http://{address}", api_key=""))
+
+
+async def answering(reply, heard):
+    async def serve(reader, writer):
+        heard.append(await reader.readuntil(b"\r\n\r\n"))
+        if length := re.search(rb"(?i)content-length: (\d+)", heard[-1]):
+            await reader.readexactly(int(length[1]))
+        writer.write(reply)
+        writer.close()
+
+    listener = await asyncio.start_server(serve, "127.0.0.1", 0)
+    return listener, f"127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+
+
+def cut_off(body):
+    return b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n%x\r\n%s\r\n" % (len(body), body.encode())
+
+
+async def test_what_a_server_said_before_it_hung_up_reaches_a_slow_reader():
+    listener, address = await answering(cut_off("last words"), [])
+    async with listener, connections.send(httpx.Request("POST", f"http://{address}"), None) as response:
+        while not response.stream._response.content.exception():
+            await asyncio.sleep(0.001)
+        chunks = response.aiter_bytes()
+        assert await anext(chunks) == b"last words"
+        with pytest.raises(httpx.TransportError):
+            await anext(chunks)
+
+
+async def test_a_large_request_goes_through_the_proxy_with_the_urls_user_in_a_header(monkeypatch):
+    heard = []
+    listener, address = await answering(cut_off(text_reply("openai_chat")), heard)
+    monkeypatch.setenv("http_proxy", address)
+    async with listener:
+        model = OpenAIChatModel("m", base_url="http://ann:pw@model.invalid/v1", api_key="")
+        assert [d.content async for d in model.stream([ChatMessage("user", "x" * 2_000_000)]) if d.content]
+    assert heard[0].startswith(b"POST http://model.invalid/v1/chat/completions ")
+    assert b"Basic YW5uOnB3" in heard[0] and b"accept-encoding" not in heard[0].lower()
+
+
+async def test_a_proxy_that_refuses_a_tunnel_is_reported_without_its_password(monkeypatch):
+    listener, address = await answering(b"HTTP/1.1 407 Who are you\r\ncontent-length: 0\r\n\r\n", [])
+    monkeypatch.setenv("https_proxy", f"http://ann:hunter2@{address}")
+    async with listener:
+        with pytest.raises(ModelConnectionError, match="Who are you") as caught:
+            await collect(OpenAIChatModel("m", base_url="https://model.invalid", api_key=""))
+    assert "hunter2" not in str(caught.value)
 
 
 def test_importing_the_adapters_and_the_testing_kit_loads_no_extra():
