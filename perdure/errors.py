@@ -12,7 +12,7 @@ PerdureError
 ├── ConflictError                the session's state rules the request out
 │   ├── SessionBusyError
 │   └── AlreadyDecidedError
-├── UnavailableError             Temporal or the store cannot be reached
+├── UnavailableError             Temporal, the store or a toolset cannot be reached
 ├── ToolCallError                raised by a tool: the model sees the text and can try again
 ├── OutcomeUnknown               raised by a tool: its effect may or may not have happened
 ├── ApprovalRequiredError        `agent.run` met a call that nobody can decide
@@ -33,7 +33,10 @@ from perdure.text import shorten, well_formed
 
 
 class PerdureError(Exception):
-    pass
+    """`retryable` says that the cause may pass, and `retry_after` how many seconds to wait at least."""
+
+    retryable: bool = False
+    retry_after: float | None = None
 
 
 class ConfigurationError(PerdureError, ValueError):
@@ -81,7 +84,7 @@ class AlreadyDecidedError(ConflictError):
 
 
 class UnavailableError(PerdureError):
-    pass
+    retryable = True
 
 
 class ToolCallError(PerdureError):
@@ -106,8 +109,6 @@ class AgentCodeError(PerdureError):
 
 class ModelError(PerdureError):
     """A model call failed. `retry_after` is the wait in seconds that the provider asked for."""
-
-    retryable: bool = False
 
     def __init__(
         self,
@@ -173,17 +174,19 @@ class Failure(BaseModel, frozen=True):
     def of(cls, error: PerdureError) -> Self:
         # A user's subclass may not exist in the client, so its nearest ancestor here stands in.
         kind = next(base for base in type(error).__mro__ if base.__module__ == __name__)
-        fields = ("retryable", "retry_after", "status") if isinstance(error, ModelError) else ()
-        message = well_formed(shorten(str(error), 8000))
-        return cls(type=kind.__name__, message=message, **{name: getattr(error, name) for name in fields})
+        return cls(
+            type=kind.__name__,
+            message=well_formed(shorten(str(error), 8000)),
+            retryable=error.retryable,
+            retry_after=error.retry_after,
+            status=error.status if isinstance(error, ModelError) else None,
+        )
 
     def to_error(self) -> PerdureError:
         kind: type[PerdureError] = globals().get(self.type, PerdureError)
-        if issubclass(kind, ModelError):
-            return kind(
-                self.message, retryable=self.retryable, retry_after=self.retry_after, status=self.status
-            )
-        return kind(self.message)
+        error = kind(self.message, status=self.status) if issubclass(kind, ModelError) else kind(self.message)
+        error.retryable, error.retry_after = self.retryable, self.retry_after
+        return error
 
 
 def explain(error: ValidationError) -> str:

@@ -248,11 +248,15 @@ class MCPServer(Toolset):
         return ToolCallError(self._scrub(str(error)))
 
     def _unavailable(self, error: Exception, statuses: Sequence[int]) -> UnavailableError:
-        return UnavailableError(f"{self._owner} is unavailable: {self._cause(error, statuses)}.")
+        failure = UnavailableError(f"{self._owner} is unavailable: {self._cause(error, statuses)}.")
+        # No wait mends a wrong token, URL or command.
+        refused = bool(statuses) and 400 <= statuses[-1] < 500 and statuses[-1] not in (408, 409, 429)
+        cannot_start = isinstance(_first_of(error), FileNotFoundError | PermissionError)
+        failure.retryable = not (refused or cannot_start)
+        return failure
 
     def _cause(self, error: BaseException, statuses: Sequence[int]) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = _first_of(error)
         if statuses and statuses[-1] >= 400:
             advice = {401: "; check the token", 403: "; check the token", 404: "; check the URL"}
             return f"it answered HTTP {statuses[-1]}{advice.get(statuses[-1], '')}"
@@ -288,6 +292,10 @@ class _MCPTool(Tool):
             raise ToolCallError(text or "The server reported an error and gave no reason.")
         attachments = [part for part in parts if isinstance(part, Attachment)]
         return [*filter(None, [text]), *attachments] if attachments else text
+
+
+def _first_of(error: BaseException) -> BaseException:
+    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _part(block: types.ContentBlock) -> str | Attachment:

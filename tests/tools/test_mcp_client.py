@@ -10,7 +10,7 @@ import pytest
 from shop_server import PIXELS, TOKEN
 
 from perdure.context import ToolContext
-from perdure.errors import ConfigurationError, OutcomeUnknown, ToolCallError, UnavailableError
+from perdure.errors import ConfigurationError, Failure, OutcomeUnknown, ToolCallError, UnavailableError
 from perdure.mcp import MCPServer, _safe_names
 from perdure.messages import Attachment
 from perdure.policies import Approval
@@ -97,8 +97,9 @@ async def test_a_server_that_went_down_before_the_call_is_unavailable_and_keeps_
     await server.tools()
     shop.stop()
     for _ in range(3):
-        with pytest.raises(UnavailableError, match=f"http://127.0.0.1:{shop.port} is unavailable"):
+        with pytest.raises(UnavailableError, match=f"http://127.0.0.1:{shop.port} is unavailable") as down:
             await use(server, "add", a=1, b=2)
+        assert down.value.retryable
     shop.start()
     assert await use(server, "add", a=1, b=2) == "3"
 
@@ -131,8 +132,16 @@ async def test_a_gateway_timeout_is_an_unknown_outcome(shop):
 )
 async def test_a_process_that_never_serves_names_the_cause(command, args, cause):
     server = MCPServer.stdio(command, args, connect_timeout=1 if "answer" in cause else 30)
-    with pytest.raises(UnavailableError, match=cause):
+    with pytest.raises(UnavailableError, match=cause) as failed:
         await server.tools()
+    assert failed.value.retryable == (command == sys.executable)
+
+
+async def test_a_wrong_token_is_not_worth_a_retry_on_the_worker_or_in_the_client(shop):
+    with pytest.raises(UnavailableError, match="HTTP 401") as refused:
+        await shop.http(token="wrong").tools()
+    assert not refused.value.retryable
+    assert not Failure.of(refused.value).to_error().retryable
 
 
 async def test_tokens_stay_out_of_errors_logs_and_reprs(shop, caplog):
