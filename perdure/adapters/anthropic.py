@@ -1,10 +1,12 @@
 """Anthropic's Messages API."""
 
+import copy
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from typing import Literal, cast
 
 import httpx
 
@@ -24,6 +26,8 @@ from perdure.adapters.reader import Reader
 from perdure.errors import ConfigurationError
 from perdure.messages import ChatMessage, Delta, FinishReason, ToolCall, ToolCallDelta, ToolDefinition, Usage
 from perdure.model import UnreadableReplyError
+
+MAX_CONTINUATIONS = 10
 
 _FINISH: dict[str, FinishReason] = {
     "end_turn": "stop",
@@ -54,6 +58,8 @@ class AnthropicModel(HttpModel):
     adaptive_thinking: bool = False
     effort: str | None = None
     cache: Literal["5m", "1h"] | None = "5m"
+    _paused: "_MessagesReader | None" = field(default=None, init=False, repr=False)
+    _latest: "_MessagesReader | None" = field(default=None, init=False, repr=False)
 
     _key = "anthropic"
     _refused_reasoning = r"`(redacted_)?thinking`|thinking block|bound to a different|signature"
@@ -67,6 +73,23 @@ class AnthropicModel(HttpModel):
                 raise ConfigurationError("Set thinking_budget or adaptive_thinking, not both.")
             if not 1024 <= self.thinking_budget < self._cap():
                 raise ConfigurationError("thinking_budget must be at least 1024, and below max_tokens.")
+
+    async def stream(
+        self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition] = ()
+    ) -> AsyncIterator[Delta]:
+        """Anthropic pauses a long use of its own tools, and goes on when it is sent the reply so far."""
+        call = copy.copy(self)  # It holds this call's readers, since one model serves many calls at once.
+        for left in range(MAX_CONTINUATIONS, -1, -1):
+            part = cast(AsyncGenerator[Delta], HttpModel.stream(call, messages, tools))
+            async with aclosing(part):
+                async for delta in part:
+                    if not (left and delta.finish_reason and call._latest and call._latest.paused):
+                        yield delta
+                    elif delta.usage:
+                        yield Delta(usage=delta.usage)
+            if not (call._latest and call._latest.paused):
+                return
+            call._paused = call._latest
 
     def _cap(self) -> int:
         return self.max_tokens or 8192 + (self.thinking_budget or (16384 if self.adaptive_thinking else 0))
@@ -84,9 +107,13 @@ class AnthropicModel(HttpModel):
         return present(**headers)
 
     def _reader(self, tools: Sequence[ToolDefinition]) -> Reader:
-        return _MessagesReader()
+        self._latest = _MessagesReader(self._paused)
+        return self._latest
 
     def _body(self, history: History, tools: Sequence[ToolDefinition]) -> Json:
+        if paused := self._paused:
+            so_far = ChatMessage("assistant", "".join(paused.said)), {"layout": paused.layout}
+            history = replace(history, messages=[*history.messages, so_far])
         turns = _turns(history)
         system: list[Json] = [{"type": "text", "text": history.system}] if history.system else []
         # Calls in the history need their tools declared, even while no tool may be used.
@@ -182,13 +209,27 @@ def _assistant(message: ChatMessage, kept: Json) -> Iterator[Json]:
 
 
 class _MessagesReader(Reader):
-    def __init__(self) -> None:
+    """Given the reader of a paused reply, it reads on from where that one stopped."""
+
+    def __init__(self, earlier: "_MessagesReader | None") -> None:
         super().__init__()
+        self.said: list[str] = list(earlier.said) if earlier else []
+        self.layout = copy.deepcopy(earlier.layout) if earlier else []
+        self._spent = earlier.usage() if earlier else None
         self._reason: str | None = None
         self._call_at: dict[int | None, int] = {}
         self._first_input: dict[int, Json] = {}
         self._block_at: dict[int | None, tuple[Json, defaultdict[str, list[str]]]] = {}
         self._blocks: list[tuple[Json, defaultdict[str, list[str]]]] = []
+
+    @property
+    def paused(self) -> bool:
+        """With calls of our tools in it, the reply goes back anyway, together with their results."""
+        return self._reason == "pause_turn" and not self.calls
+
+    def text(self, text: str | None) -> Iterator[Delta]:
+        self.said.append(text or "")
+        return super().text(text)
 
     def read(self, event: Json) -> Iterator[Delta]:
         match event.get("type"):
@@ -231,9 +272,9 @@ class _MessagesReader(Reader):
             self._first_input.pop(self._call_at[index], None)
             yield Delta(tool_calls=[ToolCallDelta(self._call_at[index], arguments=arguments)])
         else:
-            for field in ("thinking", "signature", "partial_json"):
-                if delta.get(field):
-                    self._block_at[index][1][field].append(delta[field])
+            for name in ("thinking", "signature", "partial_json"):
+                if delta.get(name):
+                    self._block_at[index][1][name].append(delta[name])
             yield from self.thought(delta.get("thinking"))
 
     def _stop(self) -> None:
@@ -249,9 +290,7 @@ class _MessagesReader(Reader):
             if text := "".join(pieces.pop("partial_json", ())):  # One of Anthropic's own tools.
                 value = parse(text.encode(errors="replace"))
                 block["input"] = value if isinstance(value, dict) else {}
-            block.update(
-                {field: (block.get(field) or "") + "".join(parts) for field, parts in pieces.items()}
-            )
+            block.update({name: (block.get(name) or "") + "".join(parts) for name, parts in pieces.items()})
         # Thinking that was cut off has no signature, and would be refused.
         self.layout = [
             part
@@ -260,9 +299,10 @@ class _MessagesReader(Reader):
         ]
 
     def usage(self) -> Usage:
-        return Usage(
+        own = Usage(
             self.counted("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"),
             self.counted("output_tokens"),
             self.counted("cache_read_input_tokens"),
             self.counted("output_tokens_details.thinking_tokens"),
         )
+        return own + self._spent

@@ -17,12 +17,14 @@ from wire_kit import (
     gemini,
     item,
     ndjson,
+    sent,
     sse,
     text_reply,
 )
 
+from perdure.adapters.anthropic import MAX_CONTINUATIONS
 from perdure.errors import ModelOutputTruncatedError
-from perdure.messages import ToolCall, ToolDefinition, Usage
+from perdure.messages import ChatMessage, ToolCall, ToolDefinition, Usage
 
 SSE_APIS = [api for api in ADAPTERS if api != "ollama"]
 
@@ -179,7 +181,7 @@ async def test_an_anthropic_call_may_have_no_arguments():
         ("openai_chat", sse(chat("novel", content="a")), "unknown"),
         ("anthropic", claude(claude_text("a"), stop="refusal"), "content_filter"),
         ("anthropic", claude(claude_text("a"), stop="model_context_window_exceeded"), "length"),
-        ("anthropic", claude(claude_text("a"), stop="pause_turn"), "unknown"),
+        ("anthropic", claude(claude_text("a"), stop="novel"), "unknown"),
         ("gemini", sse({"candidates": [{"finishReason": "RECITATION"}]}), "content_filter"),
         ("gemini", sse({"promptFeedback": {"blockReason": "SAFETY"}}), "content_filter"),
         ("gemini", sse(gemini({"functionCall": {"name": "f"}}, finish="MAX_TOKENS")), "length"),
@@ -193,6 +195,34 @@ async def test_an_anthropic_call_may_have_no_arguments():
 )
 async def test_finish_reasons_are_translated(api, body, finish):
     assert (await read(api, body)).finish_reason == finish
+
+
+@pytest.mark.parametrize("words", ["Searching. ", ""])
+async def test_a_reply_that_anthropic_pauses_is_continued_as_one_message(words):
+    search = {"type": "server_tool_use", "id": "srv_1", "name": "web_search", "input": {}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "srv_1", "content": []}
+    query = {"type": "input_json_delta", "partial_json": PARIS}
+    paused = claude(claude_text(words), [search, query], stop="pause_turn")
+    model = adapter("anthropic", paused, claude([found], claude_text("Sunny.")), text_reply("anthropic"))
+
+    reply = await collect(model)
+    assert (reply.text, reply.finish_reason, reply.usage) == (f"{words}Sunny.", "stop", Usage(14, 6))
+    so_far = [*[{"type": "text", "text": words}] * bool(words), {**search, "input": {"city": "Paris"}}]
+    assert sent(model)["messages"][1:] == [{"role": "assistant", "content": so_far}]
+
+    await collect(model, [*ASK, reply.message(), ChatMessage("user", "Thanks.")])
+    _, whole, _ = sent(model)["messages"]
+    assert whole["content"] == [*so_far, found, {"type": "text", "text": "Sunny."}]
+
+
+async def test_a_reply_that_anthropic_keeps_pausing_comes_to_an_end():
+    model = adapter("anthropic", *[claude(claude_text("a"), stop="pause_turn")] * 50)
+    reply = await collect(model)
+    assert (reply.text, reply.finish_reason) == ("a" * (MAX_CONTINUATIONS + 1), "unknown")
+
+
+async def test_a_paused_reply_that_calls_a_tool_is_left_to_the_loop():
+    assert (await read("anthropic", claude(claude_call(), stop="pause_turn"))).finish_reason == "tool_calls"
 
 
 @pytest.mark.parametrize(
