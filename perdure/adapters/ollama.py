@@ -35,11 +35,12 @@ class OllamaModel(HttpModel):
 
     def _custom_url(self) -> str:
         url = super()._custom_url()
-        if not url or "://" in url:
-            return re.sub(r"/(api|v1)/?$", "", url)
-        # OLLAMA_HOST may leave out the scheme, the host or the port.
-        url = f"127.0.0.1{url}" if url.startswith(":") else url
-        return f"http://{url}" if re.search(r":\d+(/|$)", url) else f"http://{url}:11434"
+        if url and "://" not in url:  # OLLAMA_HOST may leave out the scheme, the host or the port.
+            host, slash, path = url.partition("/")
+            host = f"127.0.0.1{host}" if host.startswith(":") else host
+            port = "" if re.search(r":\d+$", host) else ":11434"
+            url = f"http://{host}{port}{slash}{path}"
+        return re.sub(r"/(api|v1)/?$", "", url)
 
     async def _url(self) -> httpx.URL:
         return endpoint(self._base(), "/api/chat")

@@ -313,6 +313,8 @@ async def test_extra_body_merges_adds_tools_and_removes_fields():
             "x-goog-api-key",
         ),
         ("ollama", "OLLAMA_HOST", "h.test", "http://h.test:11434/api/chat", "authorization"),
+        ("ollama", "OLLAMA_HOST", "h.test/llm/", "http://h.test:11434/llm/api/chat", "authorization"),
+        ("ollama", "OLLAMA_HOST", "h.test:8/v1", "http://h.test:8/api/chat", "authorization"),
     ],
 )
 async def test_the_usual_variable_gives_the_address(api, variable, base, url, header, monkeypatch):
