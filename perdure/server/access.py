@@ -41,7 +41,9 @@ class Access:
 
     def __init__(self, authenticate: Authenticate | None, keys: Mapping[str, Principal] | None) -> None:
         self._authenticate = authenticate
+        source = KEYS_VARIABLE if keys is None else "api_keys"
         keys = _keys_from_environment() if keys is None else keys
+        _check_keys(keys or {}, source)
         self._keys = None if keys is None else [(_digest(key), owner) for key, owner in keys.items()]
         self.uses_keys = self._keys is not None and not authenticate
         self.configured = self._keys is not None or bool(authenticate)
@@ -87,6 +89,15 @@ def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
 
 
+def _check_keys(keys: Mapping[str, Principal], source: str) -> None:
+    """An empty key, as an unset variable gives, would admit whoever sends a blank one."""
+    for number, (key, owner) in enumerate(keys.items(), 1):
+        if not (isinstance(key, str) and key and key.isascii() and key.isprintable() and key == key.strip()):
+            raise ConfigurationError(f"Key {number} of {source} must be printable ASCII, unpadded.")
+        if not isinstance(owner, Principal):
+            raise ConfigurationError(f"The owner of key {number} of {source} must be a Principal.")
+
+
 def _keys_from_environment() -> dict[str, Principal] | None:
     """No error here may quote a key."""
     if not (text := os.environ.get(KEYS_VARIABLE, "").strip()):
@@ -102,8 +113,6 @@ def _keys_from_environment() -> dict[str, Principal] | None:
         raise ConfigurationError(f"{shape}, with at least one key.")
     keys = {}
     for number, (key, fields) in enumerate(entries.items(), 1):
-        if not (key and key.isascii() and key.isprintable() and key == key.strip()):
-            raise ConfigurationError(f"Key {number} of {KEYS_VARIABLE} must be printable ASCII, unpadded.")
         try:
             keys[key] = TypeAdapter(Principal).validate_python(fields, extra="forbid")
         except ValidationError as error:

@@ -260,3 +260,12 @@ async def test_with_temporal_away_the_app_starts_and_answers_503_until_it_is_bac
 def test_importing_perdure_or_its_command_loads_no_server():
     code = "import sys, perdure, perdure.cli; print({'litestar', 'uvicorn', 'ag_ui', 'a2a'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    "keys", [{"": Principal()}, {None: Principal()}, {"s3cret\n": Principal()}, {"s3cret": "ann"}]
+)
+def test_keys_given_in_code_are_checked_at_the_start(keys):
+    with pytest.raises(ConfigurationError, match="1 of api_keys") as refused:
+        create_app(api_keys=keys)
+    assert "s3cret" not in str(refused.value)
