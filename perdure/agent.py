@@ -18,7 +18,7 @@ from perdure.events import Event
 from perdure.memory import ActionStep, FinalStep
 from perdure.messages import ChatMessage
 from perdure.model import Model
-from perdure.policies import Approval, RetryPolicy, TurnBudget, require_positive
+from perdure.policies import Approval, RetryPolicy, TurnBudget, require_kinds, require_positive
 from perdure.skills import Skill, SkillController, read_skills
 from perdure.tools import Tool, Toolset, as_tool
 
@@ -108,19 +108,21 @@ class AgentTool(Tool):
 
 @dataclass(frozen=True, eq=False)
 class Agent(Runnable):
-    """Attributes:
-    model: A model, a "provider:name", or a function of the context. None means the worker's default.
-    instructions: The system prompt, or a sync or async function of the context that returns it.
-    optional_tools: Tools that a session has only after `session.add_tools`.
-    skills: Folders with a SKILL.md, which load on demand, and controllers, which are always on.
-    budget: None means the worker's, or else `TurnBudget()`.
-    retry: For model calls. None turns retries off.
-    output_type: The answer must be JSON of this type.
-    final_answer: Offer the built-in tool of that name.
-    model_timeout: Seconds to wait for each chunk of a reply.
-    step_callbacks: Called with each step that the model made, after it is stored, at least once.
-    context_manager: Maps the messages of one model call to those that the model sees.
-    compaction_hook: Maps the conversation to a shorter one, which replaces it in all later prompts.
+    """What to run. It is checked when it is made, and any number of sessions can share it.
+
+    Attributes:
+        model: A model, a "provider:name", or a function of the context. None means the worker's default.
+        instructions: The system prompt, or a sync or async function of the context that returns it.
+        optional_tools: Tools that a session has only after `session.add_tools`.
+        skills: Folders with a SKILL.md, which load on demand, and controllers, which are always on.
+        budget: None means the worker's, or else `TurnBudget()`.
+        retry: For model calls, and the listing of a toolset before them. None turns retries off.
+        output_type: The answer must be JSON of this type.
+        final_answer: Offer the built-in tool of that name.
+        model_timeout: Seconds to wait for each chunk of a reply.
+        step_callbacks: Called with each step that the model made, after it is stored, at least once.
+        context_manager: Maps the messages of one model call to those that the model sees.
+        compaction_hook: Maps the conversation to a shorter one, which replaces it in all later prompts.
     """
 
     name: str = "agent"
@@ -185,9 +187,7 @@ class Agent(Runnable):
             ),
             **dict.fromkeys(("context_manager", "compaction_hook"), ((Callable, type(None)), "a function")),
         }
-        for setting, (kind, wanted) in kinds.items():
-            if not isinstance(value := getattr(self, setting), kind):
-                raise ConfigurationError(f"{owner}: {setting} must be {wanted}: {value!r}.")
+        require_kinds(owner, self, kinds)
         limits = ("tool_timeout", "model_timeout", "max_tool_output_chars")
         require_positive(owner, **{name: getattr(self, name) for name in limits})
 

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
@@ -15,6 +15,13 @@ def require_positive(owner: str, **values: float | None) -> None:
         number = isinstance(value, int | float) and not isinstance(value, bool)
         if value is not None and not (number and 0 < value < math.inf):
             raise ConfigurationError(f"{owner}: {name} must be above zero, or None for no limit: {value!r}.")
+
+
+def require_kinds(owner: str, holder: object, kinds: Mapping[str, tuple[Any, str]]) -> None:
+    """`kinds` gives each attribute its types, and the words for them."""
+    for name, (kind, wanted) in kinds.items():
+        if not isinstance(value := getattr(holder, name), kind):
+            raise ConfigurationError(f"{owner}: {name} must be {wanted}: {value!r}.")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from perdure.context import ToolContext, active_context
 from perdure.errors import ConfigurationError
 from perdure.injection import Providers, Source, invoke, is_injected, plan, refuse_request
 from perdure.messages import ToolDefinition
-from perdure.policies import Approval, RetryPolicy, require_positive
+from perdure.policies import Approval, RetryPolicy, require_kinds, require_positive
 from perdure.schemas import TypedArguments, check_schema, has_schema, invalid_arguments, validate_against
 from perdure.scope import Scope
 from perdure.signatures import Parameter, is_unbound_method, origin_of, read_docstring, read_parameters
@@ -131,9 +131,7 @@ class Tool:
             "needs_approval": ((bool, Approval, Callable), "True, False, a predicate or an Approval"),
             **dict.fromkeys(("idempotent", "cancellable", "parallel_safe"), (bool, "True or False")),
         }
-        for option, (kind, wanted) in kinds.items():
-            if not isinstance(value := getattr(self, option), kind):
-                raise ConfigurationError(f"{owner}: {option} must be {wanted}: {value!r}.")
+        require_kinds(owner, self, kinds)
         limits = {"timeout": self.timeout, "max_output_chars": self.max_output_chars}
         require_positive(owner, **{name: limit for name, limit in limits.items() if limit is not INHERIT})
 

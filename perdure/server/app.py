@@ -27,10 +27,12 @@ from perdure.server.turns import TurnRoutes
 
 
 class ServerOptions(TypedDict, total=False):
-    """Attributes:
-    authenticate: A sync or async function from Litestar's `Request` to a `Principal`, or to None for a 401.
-    api_keys: Bearer keys and their owners. By default `PERDURE_API_KEYS`.
-    temporal_ui: The address of the Temporal UI, for links. By default `PERDURE_TEMPORAL_UI`.
+    """The keywords of `create_app` and `PerdurePlugin`.
+
+    Attributes:
+        authenticate: Sync or async, from Litestar's `Request` to a `Principal`, or to None for a 401.
+        api_keys: Bearer keys and their owners. By default `PERDURE_API_KEYS`.
+        temporal_ui: The address of the Temporal UI, for links. By default `PERDURE_TEMPORAL_UI`.
     """
 
     authenticate: Authenticate | None
@@ -85,7 +87,7 @@ def create_app(client: Client | None = None, **options: Unpack[ServerOptions]) -
         logging_config=None,  # The default would replace the host's.
         debug=False,
     )
-    _keep_slashes(app)
+    _keep_slashes(app)  # A mounted app is told of no start-up.
     return app
 
 

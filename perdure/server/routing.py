@@ -149,9 +149,11 @@ def route(
     public: bool = False,
     **options: Any,
 ) -> Callable[[Any], HTTPRouteHandler]:
-    """Args:
-    errors: The statuses that it has besides those of every route.
-    stream: The type of its server-sent events, if it has any.
+    """Declare a handler with the shared guard, dependencies, error format and description.
+
+    Args:
+        errors: The statuses that it has besides those of every route.
+        stream: The type of its server-sent events, if it has any.
     """
     statuses = {403, 503} if public else {400, 401, 403, 500, 503, *errors, *[404] * ("{" in path)}
     described = {code: answer(problems.Problem, ERRORS[code]) for code in sorted(statuses)} | (

@@ -23,9 +23,10 @@ from perdure.server.bodies import (
 )
 from perdure.server.routing import Caller, Calling, OwnSession, answer, route
 from perdure.session import Session
+from perdure.store.paging import MAX_PAGE
 
 After = Annotated[str | None, QueryParameter(description="The `next` of the page before.")]
-Limit = Annotated[int, QueryParameter(ge=1, le=1000)]
+Limit = Annotated[int, QueryParameter(ge=1, le=MAX_PAGE)]
 
 
 class SessionRoutes(Controller):
