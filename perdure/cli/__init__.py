@@ -36,13 +36,13 @@ for command in (
     worker.worker,
     serve.serve,
     batch.batch,
+    approvals.approvals,
     migrate.migrate,
     models.check_model,
     models.record,
 ):
     app.command()(command)
 app.add_typer(sessions.app, name="sessions")
-app.add_typer(approvals.app, name="approvals")
 
 
 def main() -> None:

@@ -1,28 +1,16 @@
 """`perdure chat`."""
 
 import asyncio
-import shlex
 import signal
 from contextlib import aclosing, suppress
-from itertools import chain
 from typing import Annotated
 
 import typer
 
 from perdure import events as ev
 from perdure.approvals import ApprovalRequest
-from perdure.cli.approvals import call_in
-from perdure.cli.common import (
-    Roles,
-    Tenant,
-    User,
-    complain,
-    first_of,
-    handling,
-    parse_arguments,
-    tell,
-    with_client,
-)
+from perdure.cli.approvals import call_in, command_to_approve, parse_arguments
+from perdure.cli.common import Roles, Tenant, User, complain, first_of, handling, tell, with_client
 from perdure.cli.keyboard import keyboard
 from perdure.cli.screen import PROMPT, Screen
 from perdure.client import Client
@@ -176,16 +164,10 @@ class Chat:
         self._screen.line(f"{call_in(request)} needs approval.", "bold yellow")
         if request.role and request.role not in self._session.principal.roles:
             self._screen.line(f"Waiting for a holder of the role {request.role!r}, who can run:", "dim")
-            self._screen.line(self._command_for(request), "dim")
+            self._screen.line(command_to_approve(request, self._session.principal), "dim")
         else:
             self._screen.line(f"Type {ANSWERS}.", "dim")
             await first_of(self._take_answer(request), self._until_settled(request))
-
-    def _command_for(self, request: ApprovalRequest) -> str:
-        owner = self._session.principal
-        who = {"--role": request.role} if request.role else {"--user": owner.user_id}
-        options = [(name, value) for name, value in {"--tenant": owner.tenant_id, **who}.items() if value]
-        return shlex.join(["perdure", "approvals", "approve", request.id, *chain(*options)])
 
     async def _is_open(self, request: ApprovalRequest) -> bool:
         now = await self._client.approval(request.id, principal=self._session.principal)
@@ -207,8 +189,9 @@ class Chat:
                     complain(error)
                     continue
                 # A pipe's next lines were meant as messages, so they must not be tried as answers.
+                command = command_to_approve(request, self._session.principal)
                 raise ApprovalRequiredError(
-                    f"{str(error) or 'The input ended.'} To decide later: {self._command_for(request)}"
+                    f"{str(error) or 'The input ended.'} To decide later: {command}"
                 ) from None
 
     async def _decide(self, request: ApprovalRequest, answer: str | None) -> None:

@@ -13,13 +13,13 @@ from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any, TypeVar
 
 import typer
-from pydantic_core import from_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from perdure.cli import logs
 from perdure.cli.telemetry import exporting_spans
 from perdure.client import Client
 from perdure.directory import Directory
-from perdure.errors import ConfigurationError, InvalidInputError
+from perdure.errors import ConfigurationError
 from perdure.link import Link
 from perdure.log import logger
 from perdure.printing import inert
@@ -111,16 +111,6 @@ async def pages(fetch: Callable[..., Awaitable[Page[T]]]) -> AsyncIterator[T]:
 def json_line(value: object) -> str:
     """In ASCII, so that no terminal acts on it and no reader splits it."""
     return json.dumps(to_jsonable_python(value, bytes_mode="base64"))
-
-
-def parse_arguments(text: str) -> dict[str, Any]:
-    try:
-        arguments = from_json(text.encode(errors="surrogateescape"), allow_inf_nan=False)
-    except ValueError as error:
-        raise InvalidInputError(f"The arguments are not JSON: {error}.") from None
-    if not isinstance(arguments, dict):
-        raise InvalidInputError('The arguments must be a JSON object, such as {"order": 7}.')
-    return arguments
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from importlib.metadata import version
 
+import pytest
 from support.kit import until, until_status
 
 from perdure import Principal
@@ -54,11 +55,26 @@ async def test_the_holder_of_a_role_decides_from_the_inbox(desk, perdure):
     (await perdure("approvals", "approve", first.id, "--arguments", "{1", *AS_BOSS)).assert_refused("JSON")
     edit = ("--arguments", '{"amount": 10}', "--json")
     assert (await perdure("approvals", "approve", first.id, *edit, *AS_BOSS)).json()["status"] == "approved"
-    assert (await perdure("approvals", "deny", second.id, "--reason", "Too much.", *AS_BOSS)).code == 0
+    assert (await perdure("approvals", *AS_BOSS, "deny", second.id, "--reason", "Too much.")).code == 0
     assert [(await turn.result()).output.splitlines()[0] for turn in turns] == [
         "The tool said: paid 10",
         "The tool said: The call was denied: Too much.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("approve", "`approve ID`"),
+        ("list r1", "`approve ID`"),
+        ("aprove r1", "'aprove' is not one of"),
+        ("approve r1 --reason no", "--reason goes with"),
+        ("deny r1 --arguments {}", "--arguments goes with"),
+    ],
+)
+async def test_a_muddled_decision_is_refused(perdure, words, cause):
+    refused = await perdure("approvals", *words.split())
+    assert refused.code == 2 and cause in refused.err
 
 
 async def test_migrate_makes_the_schema_without_temporal(launch, bare_env, tmp_path):
