@@ -1,24 +1,26 @@
 """`perdure batch`."""
 
-import sys
+import asyncio
+import shlex
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, NoReturn
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from perdure.batch import Batch, BatchItem
+from perdure.cli.approvals import call_in, command_to_approve, inbox
 from perdure.cli.batch_input import STDIN, Line, read_lines
-from perdure.cli.common import INTERRUPTED, Roles, Tenant, User, json_line, tell, with_client
+from perdure.cli.batch_output import Record, record_of, write
+from perdure.cli.common import INTERRUPTED, Roles, Tenant, User, first_of, tell, with_client
 from perdure.client import Client
-from perdure.errors import Failure, InvalidInputError
+from perdure.errors import InvalidInputError, NotFoundError, UnavailableError
 from perdure.principal import Principal
 
-Record = dict[str, Any]
+APPROVAL_POLL_SECONDS = 2
 
 
 def batch(
@@ -32,7 +34,10 @@ def batch(
     concurrency: Annotated[int, typer.Option(min=1, help="Sessions at once.")] = 16,
     id: Annotated[
         str | None,
-        typer.Option(help="Names the batch. A new name runs it afresh.", show_default="the file's name"),
+        typer.Option(
+            help="Names the batch. An old id keeps what is done, and a new one runs it afresh.",
+            show_default="a digest of the messages",
+        ),
     ] = None,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Resume the items that failed or were interrupted.")
@@ -47,87 +52,68 @@ def batch(
         raise InvalidInputError(f"{input} has no messages.")
     if output and input != STDIN and output.exists() and output.samefile(input):
         raise InvalidInputError("--output would overwrite the input.")
-    # The library's default is a digest of all the messages, which mending one line would change.
-    name = id if id is not None else "stdin" if input == STDIN else input.name
+    principal = Principal(tenant, user, roles or ())
+    messages = [line.message for line in lines if not line.fault]
 
-    async def work(client: Client) -> Counter[str]:
+    async def work(client: Client) -> int:
         items = client.map(
-            agent,
-            [line.message for line in lines if not line.fault],
-            concurrency=concurrency,
-            id=name,
-            principal=Principal(tenant, user, roles or ()),
-            retry_failed=retry_failed,
+            agent, messages, concurrency=concurrency, id=id, principal=principal, retry_failed=retry_failed
         )
-        with _opened(output) as file:
-            return await _write(_records(lines, items), lines, file)
+        return await Run(client, principal, lines, items).to(output)
 
     try:
-        counts = with_client(work, agent=agent)
+        raise typer.Exit(with_client(work, agent=agent))
     except KeyboardInterrupt:
         tell("Stopped. Items that began go on. Run the same command to carry on.")
         raise typer.Exit(INTERRUPTED) from None
-    summary = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-    tell(f"Batch {name!r}: {summary}. Under this name finished items never run again; --id gives another.")
-    if counts.keys() - {"completed", "max_steps"}:
-        raise typer.Exit(1)
 
 
-def _opened(path: Path | None) -> AbstractContextManager[TextIO]:
-    try:
-        return path.open("w", encoding="utf-8") if path else nullcontext(sys.stdout)
-    except OSError as error:
-        raise InvalidInputError(f"Cannot write {path}: {error.strerror}.") from None
+class Run:
+    """One run of a batch, which tells the person what the results alone would hide."""
 
+    def __init__(self, client: Client, principal: Principal, lines: list[Line], items: Batch) -> None:
+        self._client, self._principal, self._lines, self._items = client, principal, lines, items
+        self._began = datetime.now(UTC)
+        self._inherited = 0
 
-async def _records(lines: list[Line], items: Batch) -> AsyncIterator[Record]:
-    """One for each line, as they end."""
-    for line in lines:
-        if line.fault:
-            yield _record(line, BatchItem(0, "", "", error=InvalidInputError(line.fault)))
-    good = [line for line in lines if not line.fault]
-    async for item in items:
-        yield _record(good[item.index], item)
+    async def to(self, output: Path | None) -> int:
+        """Returns the exit code."""
+        tell(f"Batch {self._items.id}. To change the input and keep what is done, pass {self._same_id}.")
+        counts = await first_of(write(self._records(), self._lines, output), self._announce_approvals())
+        self._sum_up(counts)
+        return int(bool(counts.keys() - {"completed", "max_steps"}))
 
+    @property
+    def _same_id(self) -> str:
+        return shlex.join(["--id", self._items.id])
 
-def _record(line: Line, item: BatchItem) -> Record:
-    return {
-        "line": line.number,
-        "id": line.id,
-        "status": item.result.status if item.result else "failed",
-        "output": item.output,
-        "error": item.error and Failure.of(item.error).model_dump(include={"type", "message"}),
-        "session_id": item.session_id or None,
-        "usage": item.result and item.result.usage,
-    }
+    async def _records(self) -> AsyncIterator[Record]:
+        """One for each line, as they end."""
+        for line in self._lines:
+            if line.fault:
+                yield record_of(line, BatchItem(0, "", "", error=InvalidInputError(line.fault)))
+        good = [line for line in self._lines if not line.fault]
+        async for item in self._items:
+            with suppress(NotFoundError, UnavailableError):  # A count is not worth losing a result for.
+                info = await self._client.session(id=item.session_id, principal=self._principal).info()
+                self._inherited += info.created_at < self._began
+            yield record_of(good[item.index], item)
 
+    async def _announce_approvals(self) -> NoReturn:
+        """Otherwise the batch would seem to hang."""
+        told: set[str] = set()
+        owner = Principal(self._principal.tenant_id, self._principal.user_id)  # A role sees others' too.
+        while True:
+            with suppress(UnavailableError):
+                for request in await inbox(self._client, owner):
+                    if request.session_id.startswith("batch-") and request.id not in told:
+                        told.add(request.id)
+                        tell(f"{call_in(request)} needs approval: {command_to_approve(request, owner)}")
+            await asyncio.sleep(APPROVAL_POLL_SECONDS)
 
-async def _write(records: AsyncIterator[Record], lines: list[Line], file: TextIO) -> Counter[str]:
-    """In the input's order, each as soon as those before it are there."""
-    counts: Counter[str] = Counter()
-    ended: dict[int, Record] = {}
-    due = [line.number for line in reversed(lines)]
-    with _progress_bar(shares_screen=file.isatty()) as bar:
-        task = bar.add_task("", total=len(lines))
-        async for record in records:
-            counts[record["status"]] += 1
-            if record["error"]:
-                tell(f"Line {record['line']}: {record['error']['message']}")
-            ended[record["line"]] = record
-            while due and due[-1] in ended:
-                target = sys.stdout if file.isatty() else file  # The bar's stand-in, which prints above it.
-                print(json_line(ended.pop(due.pop())), file=target, flush=True)
-            bar.update(task, advance=1, description=f"{counts['failed']} failed")
-    return counts
-
-
-def _progress_bar(*, shares_screen: bool) -> Progress:
-    return Progress(
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        "{task.description}",
-        console=Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True),
-        redirect_stdout=shares_screen,
-        disable=not sys.stderr.isatty(),
-    )
+    def _sum_up(self, counts: Counter[str]) -> None:
+        tell(f"{', '.join(f'{count} {status}' for status, count in sorted(counts.items()))}.")
+        if self._inherited:
+            tell(f"{self._inherited} of them came from an earlier run. A new --id runs them all afresh.")
+        if counts["failed"] or counts["interrupted"]:
+            tell(f"Mend the cause, then run it again with {self._same_id} --retry-failed.")

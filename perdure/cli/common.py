@@ -85,8 +85,8 @@ def with_client(action: Callable[[Client], Awaitable[T]], *, agent: str | None =
     return run(connected())
 
 
-async def first_of(*work: Coroutine[Any, Any, object]) -> None:
-    """Wait for one to end, and cancel the others."""
+async def first_of(*work: Coroutine[Any, Any, T]) -> T:
+    """The result of the first to end. The others are cancelled."""
     tasks = [asyncio.create_task(each) for each in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -94,8 +94,8 @@ async def first_of(*work: Coroutine[Any, Any, object]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()
+    results = [task.result() for task in done]  # Any of them may have failed.
+    return results[0]
 
 
 async def pages(fetch: Callable[..., Awaitable[Page[T]]]) -> AsyncIterator[T]:

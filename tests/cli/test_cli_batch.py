@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -57,10 +58,31 @@ async def test_mending_a_line_and_retrying_repeats_nothing_that_finished(desk, p
 
     path.write_text(path.read_text().replace('"two', '"two"'))
     effects.open("mended")
-    second = await perdure("batch", "desk", path, "--retry-failed", "--output", "out.jsonl")
+    advice = re.search(r"run it again with (.*)\.", first.err)[1].split()
+    second = await perdure("batch", "desk", path, *advice, "--output", "out.jsonl")
     outputs = [record["output"] for record in records((tmp_path / "out.jsonl").read_text())]
     assert (second.code, outputs) == (0, ["echo: one", "echo: two", "echo: fail", "echo: one"])
     assert sorted(effects.lines()) == [f"asked '{word}'" for word in ("fail", "fail", "one", "one", "two")]
+
+
+@pytest.mark.parametrize("source", ["in.jsonl", "-"])
+async def test_other_input_under_the_same_name_gets_fresh_answers(desk, perdure, effects, tmp_path, source):
+    async def run(text):
+        (tmp_path / "in.jsonl").write_text(text)
+        return await perdure("batch", "desk", source, input=text)
+
+    await run('"one"\n"monday"')
+    assert "earlier run" not in (await run('"one"\n"tuesday"')).err
+    assert "2 of them came from an earlier run" in (await run('"one"\n"tuesday"')).err
+    assert sorted(effects.lines()) == [f"asked '{word}'" for word in ("monday", "one", "one", "tuesday")]
+
+
+async def test_a_batch_says_how_to_approve_a_call_that_holds_it_up(desk, perdure):
+    batch = perdure("batch", "desk", "-", "--user", "ann", input='"pay 5"')
+    await batch.says('pay({"amount": 5}) needs approval')
+    command = re.search("perdure (approvals .*)", batch.err)[1]
+    assert (await perdure(*command.split())).code == 0
+    assert records((await batch).out)[0]["output"] == "The tool said: paid 5"
 
 
 async def test_a_killed_batch_carries_on_where_it_was(desk, perdure, effects):
