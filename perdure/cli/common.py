@@ -80,6 +80,11 @@ def with_client(action: Callable[[Client], Awaitable[T]], *, agent: str | None =
         async with Client(link) as client:
             if agent is not None:
                 await Directory(link).require(agent)
+            elif not await client.agents():  # Most likely the wrong folder, where all would look empty.
+                tell(
+                    f"No worker has used the store {link.store.db.name}. "
+                    "Run this in the worker's folder, or give both the same PERDURE_STORE."
+                )
             return await action(client)
 
     return run(connected())

@@ -27,6 +27,14 @@ async def test_sessions_are_listed_and_shown_to_their_owner_as_text(desk, perdur
     (await perdure("sessions", "delete", "[red]a")).assert_refused("There is no session '[red]a'")
 
 
+@pytest.mark.parametrize("words", ["sessions list", "sessions show s", "approvals"])
+async def test_a_store_that_no_worker_has_used_is_named(desk, perdure, tmp_path, words):
+    elsewhere = f"sqlite:///{tmp_path}/elsewhere.db"
+    astray = await perdure(*words.split(), PERDURE_STORE=elsewhere)
+    assert f"No worker has used the store {elsewhere}" in astray.err
+    assert "No worker" not in (await perdure(*words.split())).err
+
+
 async def test_a_session_is_interrupted_resumed_and_deleted(desk, perdure, effects):
     session = desk.session("desk", "s")
     turn = await session.send("slow")
