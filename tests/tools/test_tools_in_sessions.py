@@ -40,6 +40,20 @@ async def test_ten_mcp_steps_connect_and_list_once_and_store_no_token(serve, sho
         assert TOKEN.encode() not in record
 
 
+async def test_an_mcp_server_that_is_down_at_the_first_listing_is_tried_again(serve, shop):
+    server, retried = shop.http(), []
+    shop.stop()
+
+    def come_back(error, number, delay):
+        retried.append((type(error), number))
+        shop.start()
+
+    retry = RetryPolicy(base_delay=0.01, on_retry=come_back)
+    client = await serve(Agent(model=ScriptedModel(lambda _: "Done."), tools=[server], retry=retry))
+    assert (await client.session("agent").run("Go.")).output == "Done."
+    assert retried == [(UnavailableError, 1)]
+
+
 async def test_a_turn_that_finds_the_mcp_server_down_fails_clearly_and_resumes(serve, shop):
     server = shop.http()
     shop.stop()
