@@ -168,7 +168,7 @@ class Worker:
             runtime = Runtime(link.store, Telemetry(meter), settings)
             stack.push_async_callback(runtime.leases.close)
             self._sweeper = Sweeper(link, self.agent_names, options.get("retention_days"))
-            for chore in (runtime.keep_heartbeats(), self._sweeper.run()):
+            for chore in (runtime.keep_heartbeats(), runtime.fence.run(), self._sweeper.run()):
                 stack.callback(asyncio.create_task(chore).cancel)
             await self._poll(runtime, [self._temporal_worker(link, runtime, cast) for cast in self._casts])
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from structlog.stdlib import BoundLogger
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from perdure.activities.cast import Cast, Member, describe
@@ -32,12 +33,16 @@ class Attempt:
     def __init__(self, runtime: Runtime, cast: Cast, session: Ledger, grant: Grant, number: int) -> None:
         self.runtime, self.session = runtime, session
         self.member: Member = cast.member(session.turn.agent)
-        self.log = logger(session_id=session.head.id, turn_id=session.turn.id, agent=session.turn.agent)
         self.draft = Draft(runtime.tokens, session)
         self.preview = ""
         self._cast, self._grant, self._number = cast, grant, number
         self._replies: list[Reply] = []
         self._started = time.monotonic()
+
+    @property
+    def log(self) -> BoundLogger:
+        session = self.session
+        return logger(session_id=session.head.id, turn_id=session.turn.id, agent=session.turn.agent)
 
     async def context(self) -> ToolContext:
         return await persist(lambda: self.runtime.context(self.session))
@@ -96,21 +101,20 @@ class Attempt:
         return replies.count_call(ledger, self._cast.model_key(ledger.turn.agent))
 
     async def perform(self, work: Coroutine[Any, Any, Record]) -> Plan:
-        store, writer = self.runtime.store, self.session.writer
-        task = asyncio.create_task(work)
-        shut_out = asyncio.create_task(store.until(self.session.uid, lambda mark: mark.writer != writer))
+        outcome: Record | BaseException
         try:
-            await asyncio.wait(
-                (task, shut_out), timeout=self._grant.seconds_left, return_when=asyncio.FIRST_COMPLETED
-            )
+            async with self.runtime.fence.around(self.session, self._grant.seconds_left) as limit:
+                outcome = await work
+        except (Exception, asyncio.CancelledError) as error:
+            if (
+                task := asyncio.current_task()
+            ) and task.cancelling():  # Otherwise it was the agent's code that raised it.
+                raise asyncio.CancelledError from None
+            outcome = error
         finally:
-            finished = task.done()
-            for each in (task, shut_out):
-                each.cancel()
-            outcome, _ = await asyncio.gather(task, shut_out, return_exceptions=True)
             tokens = await self.draft.finish()
         seconds = time.monotonic() - self._started
-        if not finished:  # The time ran out, or the attempt was shut out, and then nothing is recorded.
+        if limit.expired():  # The time ran out, or the attempt was shut out, and then nothing is recorded.
             return await self._record(
                 _charge_only, max(seconds, self._grant.seconds_left or 0) + 0.001, tokens
             )
@@ -127,7 +131,6 @@ class Attempt:
                 await record(ledger)
 
         _, ledger = await persist(lambda: self.runtime.change(self.session.uid, change))
-        self.log.debug("model call ended", seconds=round(seconds, 3), status=ledger.head.status)
         plan = await turns.plan(store.db, ledger)
         if self.preview:
             plan["text"] = self.preview

@@ -14,6 +14,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from perdure.activities.fence import Fence
 from perdure.activities.leases import Leases
 from perdure.activities.telemetry import Telemetry
 from perdure.activities.tokens import TokenPump
@@ -44,6 +45,7 @@ class Runtime:
     def __init__(self, store: Store, telemetry: Telemetry, settings: Settings) -> None:
         self.store, self.telemetry, self.settings = store, telemetry, settings
         self.tokens = TokenPump(store)
+        self.fence = Fence(store.db)
         self.leases = Leases(store.url)
         self.model_slots = asyncio.Semaphore(settings.max_model_calls or sys.maxsize)
         self.closing = False

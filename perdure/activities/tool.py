@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from logging import DEBUG, INFO
 
 import structlog
 from pydantic_core import to_jsonable_python
@@ -46,9 +47,7 @@ class ToolActivity:
 
     async def run(self) -> Outcome:
         await self._store.db.read(self._read)
-        ids = {"session_id": self.session.head.id, "turn_id": self.session.turn.id, "call_id": self._call_id}
-        structlog.contextvars.bind_contextvars(**ids)  # For the tool's own logs too.
-        self._log = logger(**ids, tool=self.call.name)
+        structlog.contextvars.bind_contextvars(**self._ids)  # For the tool's own logs too.
         self._cast = self._root_cast.of(self.session.head)
         self._member = self._cast.member(self.session.turn.agent)
         while self.call.state != "done" and self.session.epoch == self._epoch:
@@ -65,6 +64,14 @@ class ToolActivity:
                     if waiting := await self._still_waiting():
                         return waiting
         return await self._outcome()
+
+    @property
+    def _ids(self) -> dict[str, str]:
+        return {"session_id": self.session.head.id, "turn_id": self.session.turn.id, "call_id": self._call_id}
+
+    @property
+    def _log(self) -> structlog.stdlib.BoundLogger:
+        return logger(**self._ids, tool=self.call.name)
 
     async def _read(self, reader: Reader) -> None:
         self.session = Snapshot(await row_of(reader, self._uid))
@@ -166,7 +173,10 @@ class ToolActivity:
                 ran = await body.run(grant.seconds_left, stopped)
                 observed.result = ran.result
             seconds = time.monotonic() - started
-            self._log.info("tool call ended", error_kind=ran.result.error_kind, seconds=round(seconds, 3))
+            kind = ran.result.error_kind
+            self._log.log(
+                INFO if kind else DEBUG, "tool call ended", error_kind=kind, seconds=round(seconds, 3)
+            )
             await progress.flush()
             until = grant.clock + seconds
             failures = self.call.failures + 1

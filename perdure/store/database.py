@@ -29,7 +29,7 @@ class Tx(Reader, Protocol):
 
 
 Operation = Callable[[Tx], Coroutine[Any, Any, T]]
-"""It awaits nothing but its `Tx` and changes nothing else: it may run in another thread, and twice."""
+"""It awaits nothing but its `Tx` and changes nothing else: it may run twice."""
 
 OnChange = Callable[[Iterable[str] | None], None]
 

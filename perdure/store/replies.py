@@ -9,7 +9,6 @@ from pydantic_core import to_json
 from perdure.errors import (
     ModelConnectionError,
     ModelContextLengthError,
-    ModelError,
     ModelOutputError,
     PerdureError,
 )
@@ -18,9 +17,9 @@ from perdure.messages import ChatMessage, FinishReason, Usage
 from perdure.plans import Work
 from perdure.policies import RetryPolicy
 from perdure.store import budget, inbox, steps, turns
-from perdure.store.database import Tx
+from perdure.store.database import Reader, Tx
 from perdure.store.head import Effort, Verdict
-from perdure.store.ledger import ADD_ENTRY, Ledger, root_of
+from perdure.store.ledger import ADD_ENTRY, Ledger, Snapshot, root_of
 
 MAX_LOST_ATTEMPTS = 10
 MAX_FAULTS = 3
@@ -114,6 +113,15 @@ async def add_tokens(tx: Tx, batch: Sequence[Tokens]) -> None:
     tx.touched.update(item.uid for item, _ in current)
 
 
+async def shut_out(reader: Reader, sessions: Sequence[Snapshot]) -> list[Snapshot]:
+    """Those that no longer have the writer that they show."""
+    rows = await reader.all(
+        "SELECT writer FROM sessions WHERE uid = ANY($1)", [each.uid for each in sessions]
+    )
+    writers = {row[0] for row in rows}
+    return [each for each in sessions if each.writer not in writers]
+
+
 def release(ledger: Ledger, writer: str, spending: Spending) -> bool:
     """End an attempt. False if it was shut out, and so may record nothing."""
     if ledger.writer != writer:
@@ -157,7 +165,7 @@ def fail(
         effort.overflowed = head.compact = True
         return None
     effort.failures += 1
-    if policy and isinstance(error, ModelError) and error.retryable:
+    if policy and error.retryable:
         delay = policy.delay(effort.failures, error.retry_after)
         if delay is not None:
             return delay

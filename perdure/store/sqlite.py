@@ -1,4 +1,8 @@
-"""SQLite: one thread writes, in group commits, and reads run inline, since WAL readers never wait."""
+"""SQLite, with group commits.
+
+Statements run on the event loop, since in WAL mode they never wait. In a thread, each would have to win
+the GIL back while it holds the write lock. Only the commit, which waits for the disk, has a thread.
+"""
 
 import asyncio
 import json
@@ -7,10 +11,10 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +23,7 @@ from perdure.store.database import OnChange, Operation, Row, T
 
 APPLICATION_ID = 0x50455244
 LOCK_SECONDS = 15
+LOCK_POLL = 0.001  # SQLite's own wait backs off to 100 ms, which would let a busy process starve the others.
 MAX_GROUP = 200
 # Other processes' commits are found by polling: briskly while there are any, lazily when it is quiet.
 BRISK_POLL, LAZY_POLL, QUIET_SECONDS = 0.004, 0.01, 0.2
@@ -72,33 +77,36 @@ class _Write:
     future: asyncio.Future[Any]
     result: Any = None
     error: Exception | None = None
+    asked_at: float = field(default_factory=time.monotonic)
 
-
-def _deliver(writes: list[_Write]) -> None:
-    for write in writes:
-        if write.future.done():
-            continue
-        if write.error:
-            write.future.set_exception(write.error)
+    def deliver(self) -> None:
+        if self.future.done():
+            return
+        if self.error:
+            self.future.set_exception(self.error)
         else:
-            write.future.set_result(write.result)
+            self.future.set_result(self.result)
 
 
 def _connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(path, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False)
 
 
+def _may_wait(error: sqlite3.Error, since: float) -> bool:
+    """Another process has the lock, and has not kept us waiting too long yet."""
+    return error.sqlite_errorname.startswith("SQLITE_BUSY") and time.monotonic() - since < LOCK_SECONDS
+
+
 def _when_unlocked(connection: sqlite3.Connection, sql: str) -> None:
-    """SQLite's own wait backs off to 100 ms, which would let a busy process starve the others."""
-    deadline = time.monotonic() + LOCK_SECONDS
+    began = time.monotonic()
     while True:
         try:
             connection.execute(sql)
             return
         except sqlite3.OperationalError as error:
-            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+            if not _may_wait(error, began):
                 raise
-        time.sleep(0.0005)
+        time.sleep(LOCK_POLL)
 
 
 class SQLite:
@@ -110,12 +118,13 @@ class SQLite:
         self._writer = _connect(path)
         self._prepare()
         self._reader = _Tx(_connect(path))
-        self._reading = threading.Lock()
-        self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
-        self._listener: tuple[asyncio.AbstractEventLoop, OnChange] | None = None
+        self._waiting: list[_Write] = []
+        self._idle = asyncio.Event()
+        self._idle.set()
+        self._commits: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._on_change: OnChange = lambda sessions: None
         self._closed = False
-        self._thread = threading.Thread(target=self._serve, name="perdure-sqlite", daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._serve, name="perdure-sqlite", daemon=True).start()
 
     @classmethod
     async def open(cls, path: Path) -> Self:
@@ -139,12 +148,11 @@ class SQLite:
 
     @contextmanager
     def _snapshot(self) -> Iterator[_Tx]:
-        with self._reading:
-            self._require_open()
-            try:
-                yield self._reader
-            except sqlite3.OperationalError as error:
-                raise self._unavailable(error) from error
+        self._require_open()
+        try:
+            yield self._reader
+        except sqlite3.OperationalError as error:
+            raise self._unavailable(error) from error
 
     def _require_open(self) -> None:
         if self._closed:
@@ -170,60 +178,33 @@ class SQLite:
 
     async def write(self, operation: Operation[T]) -> T:
         self._require_open()
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._writes.put(_Write(operation, future))
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[T] = loop.create_future()
+        self._waiting.append(_Write(operation, future))
+        if self._idle.is_set():
+            self._idle.clear()
+            loop.call_soon(self._begin, loop)  # Not a task, which could be cancelled inside a transaction.
         return await future
 
-    def listen(self, on_change: OnChange) -> None:
-        self._listener = asyncio.get_running_loop(), on_change
-        self._writes.put(None)
-
-    async def close(self) -> None:
-        self._closed = True
-        self._writes.put(None)
-        await asyncio.to_thread(self._thread.join)
-        with self._reading:
-            self._reader.connection.close()
-        self._writer.close()
-
-    def _serve(self) -> None:
-        version, changed_at = None, 0.0
-        while not (self._closed and self._writes.empty()):
-            pause = BRISK_POLL if time.monotonic() - changed_at < QUIET_SECONDS else LAZY_POLL
-            if group := self._next_group(pause if self._listener else None):
-                self._commit(group)
-            if self._listener:
-                # Only other connections' commits move this number.
-                with suppress(sqlite3.OperationalError):
-                    latest = self._writer.execute("PRAGMA data_version").fetchone()
-                    if latest != version:
-                        version, changed_at = latest, time.monotonic()
-                        self._notify(None)
-
-    def _next_group(self, timeout: float | None) -> list[_Write]:
-        group = []
-        with suppress(queue.Empty):
-            group.append(self._writes.get(timeout=timeout))
-            while len(group) < MAX_GROUP:
-                group.append(self._writes.get_nowait())
-        return [write for write in group if write]
-
-    def _commit(self, group: list[_Write]) -> None:
+    def _begin(self, loop: asyncio.AbstractEventLoop) -> None:
+        group = self._waiting[:MAX_GROUP]
+        changes = self._writer.total_changes
         try:
-            self._notify(self._transact(group))
+            touched = self._transact(group)
         except sqlite3.Error as error:
-            with suppress(sqlite3.Error):
-                self._writer.rollback()
-            for write in group:
-                write.error = self._unavailable(error)
-        for loop in {write.future.get_loop() for write in group}:
-            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
-                loop.call_soon_threadsafe(_deliver, [w for w in group if w.future.get_loop() is loop])
+            if _may_wait(error, group[0].asked_at):
+                loop.call_later(LOCK_POLL, self._begin, loop)
+                return
+            self._fail(group, error)
+            self._finish(loop, group, set())
+            return
+        commit = partial(self._commit, loop, group, touched)
+        commit() if self._writer.total_changes == changes else self._commits.put(commit)
 
     def _transact(self, group: list[_Write]) -> set[str]:
         tx = _Tx(self._writer)
-        _when_unlocked(self._writer, "BEGIN IMMEDIATE")
-        for write in group:
+        self._writer.execute("BEGIN IMMEDIATE")
+        for write in (write for write in group if not write.error):
             changes = self._writer.total_changes
             try:
                 write.result = tx.perform(write.operation)
@@ -234,12 +215,54 @@ class SQLite:
                 # Refusals come before any write. For the rare rest, a redo is cheaper than savepoints.
                 if isinstance(error, sqlite3.Error) or self._writer.total_changes != changes:
                     self._writer.rollback()
-                    return self._transact([other for other in group if not other.error])
-        self._writer.commit()
+                    return self._transact(group)
         return tx.touched
 
-    def _notify(self, sessions: set[str] | None) -> None:
-        if self._listener and sessions != set():
-            loop, on_change = self._listener
-            with suppress(RuntimeError):
-                loop.call_soon_threadsafe(on_change, sessions)
+    def _serve(self) -> None:
+        while commit := self._commits.get():
+            commit()
+
+    def _commit(self, loop: asyncio.AbstractEventLoop, group: list[_Write], touched: set[str]) -> None:
+        try:
+            self._writer.commit()
+        except sqlite3.Error as error:
+            self._fail(group, error)
+        with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+            loop.call_soon_threadsafe(self._finish, loop, group, touched)
+
+    def _fail(self, group: list[_Write], error: sqlite3.Error) -> None:
+        with suppress(sqlite3.Error):
+            self._writer.rollback()
+        for write in group:
+            write.error = self._unavailable(error)
+
+    def _finish(self, loop: asyncio.AbstractEventLoop, group: list[_Write], touched: set[str]) -> None:
+        del self._waiting[: len(group)]
+        for write in group:
+            write.deliver()
+        self._on_change(touched)
+        if self._waiting:
+            loop.call_soon(self._begin, loop)
+        else:
+            self._idle.set()
+
+    def listen(self, on_change: OnChange) -> None:
+        self._on_change = on_change
+        self._poll(asyncio.get_running_loop(), None, 0)
+
+    def _poll(self, loop: asyncio.AbstractEventLoop, version: object, changed_at: float) -> None:
+        if self._closed:
+            return
+        with suppress(sqlite3.OperationalError):
+            if (latest := self._reader.rows("PRAGMA data_version", ())) != version:
+                version, changed_at = latest, loop.time()
+                self._on_change(None)
+        pause = BRISK_POLL if loop.time() - changed_at < QUIET_SECONDS else LAZY_POLL
+        loop.call_later(pause, self._poll, loop, version, changed_at)
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._idle.wait()
+        self._commits.put(None)
+        self._reader.connection.close()
+        self._writer.close()

@@ -273,7 +273,7 @@ async def test_nul_is_kept_and_surrogates_from_models_and_tools_are_mended(serve
 async def test_logs_carry_the_ids_and_go_where_the_host_sends_them(serve, caplog, capsys):
     model = ScriptedModel([ToolCall("c1", "add", {"a": 1, "b": 1}), "Done."])
     client = await serve(Agent(model=model, tools=[add]))
-    with caplog.at_level(logging.INFO, "perdure"):
+    with caplog.at_level(logging.DEBUG, "perdure"):
         await client.session("agent", "s1").run("Add.", id="t1")
     assert ("s1", "t1", "c1") in [
         (r.session_id, r.turn_id, r.call_id) for r in caplog.records if hasattr(r, "call_id")
