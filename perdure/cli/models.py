@@ -1,12 +1,13 @@
 """Commands that check an adapter and record its traffic."""
 
-import sys
+import asyncio
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from perdure.cli.loading import load
 from perdure.errors import ConfigurationError
 
 ModelName = Annotated[
@@ -56,8 +57,6 @@ def record(
 
 
 def _check(factory: Callable[..., Any], **options: Any) -> bool:
-    import asyncio
-
     from perdure import testing
 
     try:
@@ -69,8 +68,6 @@ def _check(factory: Callable[..., Any], **options: Any) -> bool:
 
 
 def _factory(model: str, *, offline: bool, **settings: Any) -> Callable[..., Any]:
-    import pkgutil
-
     from perdure.adapters import PROVIDERS, from_name
 
     if model.partition(":")[0] in PROVIDERS:
@@ -78,12 +75,11 @@ def _factory(model: str, *, offline: bool, **settings: Any) -> Callable[..., Any
         return lambda transport: from_name(model, api_key=key, transport=transport, **settings)
     if any(value is not None for value in settings.values()):
         raise typer.BadParameter(f"--base-url and --temperature need a provider: {', '.join(PROVIDERS)}.")
-    sys.path.insert(0, str(Path.cwd()))
     try:
-        factory: Callable[..., Any] = pkgutil.resolve_name(model)
-    except (ImportError, AttributeError, ValueError) as error:
+        factory = load(model)
+    except ConfigurationError as error:
         raise typer.BadParameter(
-            f"{model!r} starts with no provider ({', '.join(PROVIDERS)}), and cannot be imported: {error}."
+            f"{model!r} names neither a provider ({', '.join(PROVIDERS)}) nor a function. {error}"
         ) from None
     if not callable(factory):
         raise typer.BadParameter(f"{model} must be a function that takes a transport and returns an adapter.")
