@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from perdure.cli import approvals, batch, chat, demo, dev, migrate, models, serve, sessions, worker
-from perdure.cli.common import complain
+from perdure.cli.output import complain
 from perdure.errors import PerdureError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -12,7 +12,8 @@ from pydantic_core import from_json
 from rich.table import Column
 
 from perdure.approvals import ApprovalRequest
-from perdure.cli.common import Json, Roles, Tenant, User, json_line, one_line, pages, tell, with_client
+from perdure.cli.connecting import Json, Roles, Tenant, User, pages, with_client
+from perdure.cli.output import json_line, one_line, tell
 from perdure.cli.screen import Screen, local_time
 from perdure.client import Client
 from perdure.errors import InvalidInputError

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from perdure.batch import BatchItem
 from perdure.cli.batch_input import Line
-from perdure.cli.common import json_line, tell
+from perdure.cli.output import json_line, tell
 from perdure.errors import Failure, InvalidInputError
 
 Record = dict[str, Any]

@@ -10,8 +10,10 @@ import typer
 from perdure import events as ev
 from perdure.approvals import ApprovalRequest
 from perdure.cli.approvals import call_in, command_to_approve, parse_arguments
-from perdure.cli.common import Roles, Tenant, User, complain, first_of, handling, tell, with_client
+from perdure.cli.common import first_of, handling
+from perdure.cli.connecting import AgentName, Roles, Tenant, User, with_client
 from perdure.cli.keyboard import keyboard
+from perdure.cli.output import complain, tell
 from perdure.cli.screen import PROMPT, Screen
 from perdure.client import Client
 from perdure.errors import AlreadyDecidedError, ApprovalRequiredError, InvalidInputError, PerdureError
@@ -31,7 +33,7 @@ Ctrl-C interrupts a turn. Begin a message with // to send one that starts with a
 
 
 def chat(
-    agent: Annotated[str, typer.Argument(help="The name of an agent that a worker serves.")],
+    agent: AgentName,
     session: Annotated[str | None, typer.Option(help="Continue this session, or start it.")] = None,
     tenant: Tenant = None,
     user: User = None,

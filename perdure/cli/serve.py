@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.common import run, tell, until_stopped
+from perdure.cli.common import run, until_stopped
+from perdure.cli.output import tell
 
 
 def serve(
