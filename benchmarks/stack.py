@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,11 @@ NO_TELEMETRY = {
     "OTEL_SDK_DISABLED": "true",
     "PYDANTIC_AI_NO_BANNER": "1",
     "NO_PROXY": "127.0.0.1",
+}
+STOCK_SERVER: dict[str, Any] = {
+    "SETTINGS": {"frontend.enableServerVersionCheck": "false"},
+    "PRAGMAS": ["journal_mode=WAL"],
+    "GO_SETTINGS": {},
 }
 # The user's own settings could point a system at a real service.
 FOREIGN = ("TEMPORAL_", "PERDURE_", "OPENAI_", "LANGCHAIN_", "LANGSMITH_", "LOGFIRE_", "DBOS_", "OTEL_")
@@ -73,7 +78,7 @@ class Stack:
         self.http = await self.closing.enter_async_context(httpx.AsyncClient(timeout=None, trust_env=False))
         if self.system.on_temporal:
             stock = self.options.server == "stock"
-            with patch.dict(devserver.SETTINGS, {"frontend.enableServerVersionCheck": "false"}, clear=stock):
+            with patch.multiple(devserver, **STOCK_SERVER) if stock else nullcontext():
                 server = devserver.dev_server(self.folder / "temporal.db")
                 self.temporal = await self.closing.enter_async_context(server)
             self.env["TEMPORAL_ADDRESS"] = self.temporal.address

@@ -19,6 +19,8 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client as TemporalClient
 
 from perdure.errors import ConfigurationError, ConflictError, UnavailableError
+from perdure.link import Link
+from perdure.settings import store_in
 
 START_SECONDS = 60
 
@@ -34,6 +36,10 @@ SETTINGS = {
     "matching.numTaskqueueWritePartitions": "1",
     "frontend.enableServerVersionCheck": "false",  # It would report to an outside host.
 }
+# A power cut can undo the last commits, though it never damages the file. `Link.catch_up` makes up for them.
+PRAGMAS = ["journal_mode=WAL", "synchronous=NORMAL", "locking_mode=EXCLUSIVE", "wal_autocheckpoint=10000"]
+# Less of its time goes to collecting garbage, and to threads that spin while workers need the cores.
+GO_SETTINGS = {"GOGC": "400", "GOMEMLIMIT": "1GiB", "GOMAXPROCS": str(max((os.cpu_count() or 1) // 2, 1))}
 
 # The pipe closes when its other end's process ends, by whatever means. The server's file is crash-safe.
 WATCHDOG = """
@@ -104,7 +110,7 @@ async def dev_server(
     port, ui_port = free_port(port), None if ui_port is None else free_port(ui_port)
     command += ["--port", str(port), *(["--ui-port", str(ui_port)] if ui_port else ["--headless"])]
     if database:
-        command += ["--db-filename", str(database), "--sqlite-pragma", "journal_mode=WAL"]
+        command += ["--db-filename", str(database), *(f"--sqlite-pragma={pragma}" for pragma in PRAGMAS)]
     for name, value in SETTINGS.items():
         command += ["--dynamic-config-value", f"{name}={value}"]
     with tempfile.TemporaryFile() as output:
@@ -115,7 +121,7 @@ async def dev_server(
             stdout=output,
             stderr=output,
             start_new_session=True,
-            env={"GOGC": "400", "GOMEMLIMIT": "1GiB", **os.environ},  # Less of its time goes to collecting.
+            env={**GO_SETTINGS, **os.environ},
         )
         try:
             address = f"127.0.0.1:{port}"
@@ -134,7 +140,7 @@ async def dev_server(
 
 @asynccontextmanager
 async def dev_server_in(folder: Path, *, port: int, ui_port: int | None) -> AsyncIterator[DevServer]:
-    """A server that keeps its state in the folder, which no other may use meanwhile."""
+    """A server that keeps its state beside the folder's store, which no other may use meanwhile."""
     try:
         lock = FileLock(folder / "lock", thread_local=False).acquire(blocking=False)
     except Timeout:
@@ -143,6 +149,11 @@ async def dev_server_in(folder: Path, *, port: int, ui_port: int | None) -> Asyn
         ) from None
     with lock:
         async with dev_server(folder / "temporal.db", port=port, ui_port=ui_port) as server:
+            link = await Link.open(server.client, store_in(folder))
+            try:
+                await link.catch_up()
+            finally:
+                await link.store.close()
             yield server
 
 

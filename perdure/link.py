@@ -25,6 +25,8 @@ MAX_TASK_ATTEMPTS, SHORT_HISTORY = 3, 20
 STORE_TAG = " store="
 """Workers put their store's id in their identity, which lets a client see that it has the wrong one."""
 
+State = Literal["running", "stuck", "completed", "terminated", "unknown"]
+
 
 class Link:
     def __init__(self, temporal: TemporalClient, store: Store) -> None:
@@ -78,9 +80,7 @@ class Link:
             await self.nudge(session, "interrupt")
         return stopped
 
-    async def _describe(
-        self, session: Snapshot
-    ) -> tuple[Literal["running", "stuck", "closed", "unknown"], bool]:
+    async def _describe(self, session: Snapshot) -> tuple[State, bool]:
         """The state of the workflow with the session's id, and whether it is this session's."""
         handle = self.temporal.get_workflow_handle(session.head.workflow_id)
         try:
@@ -91,7 +91,7 @@ class Link:
             raise self._unreachable(error) from None
         ours = await found.memo_value("session", None) == session.uid
         if found.status != WorkflowExecutionStatus.RUNNING:
-            return "closed", ours
+            return "completed" if found.status == WorkflowExecutionStatus.COMPLETED else "terminated", ours
         failing = found.raw_description.pending_workflow_task.attempt > MAX_TASK_ATTEMPTS
         return "stuck" if failing and found.history_length > SHORT_HISTORY else "running", ours
 
@@ -112,23 +112,26 @@ class Link:
         async def passed_on(ledger: Ledger) -> None:
             ledger.head.unseen &= ledger.head.ticket != head.ticket
 
-        async def free(ledger: Ledger) -> None:
-            ledger.head.chain = None
-
         if state == "stuck" and wake:
             # All that matters is in the store, so a new run carries on, and has nothing to replay.
             logger(session_id=head.id).warning(
                 f"No worker can replay {head.workflow_id}. Starting it afresh."
             )
-            _, session = await self.store.change(session.uid, free)
+            _, session = await self.store.change(session.uid, inbox.offer_anew)
             await self.signal(session, "decide", afresh=True)
             return
-        if state == "closed" and ours and head.chain:
+        if state in ("completed", "terminated") and ours and head.chain:
             _, session = await self.store.change(session.uid, orphaned)
         if wake and session.head.due != "rest" and (state != "running" or head.unseen):
             await self.signal(session, "decide")  # With no call named, it has every waiting call look again.
             if head.step:
                 await self.store.change(session.uid, passed_on)
+
+    async def catch_up(self) -> None:
+        """Have workers wake all unfinished sessions, where Temporal may have forgotten its last moments."""
+        for session in await catalog.unfinished(self.store.db):
+            if (await self._describe(session))[0] != "terminated":
+                await self.store.change(session.uid, inbox.offer_anew)
 
     async def finish_deleting(self, session: Snapshot) -> None:
         if await self._describe(session) in (("running", True), ("stuck", True)):

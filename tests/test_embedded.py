@@ -1,9 +1,11 @@
+import asyncio
 import io
+import shutil
 import subprocess
 import sys
 
 import pytest
-from support.kit import call
+from support.kit import call, until
 
 import perdure
 from perdure import Agent, Approval, ApprovalRequiredError, ConflictError, print_events, tool
@@ -47,6 +49,47 @@ async def test_a_local_stack_keeps_a_waiting_turn_from_one_run_to_the_next_and_l
     async with perdure.local(agent, path=tmp_path) as client:
         await client.approve(event.request.id, principal=manager)
         assert (await client.session(agent, "s").turn("t").result()).status == "completed"
+
+
+async def test_turns_carry_on_after_a_power_cut_undid_temporals_last_commits(tmp_path):
+    folder, earlier, reached, power = tmp_path / "stack", tmp_path / "earlier", [], asyncio.Event()
+
+    class Stalling(ScriptedModel):
+        async def stream(self, messages, tools=()):
+            if messages[-1].content != "Refund.":
+                reached.append(messages[-1].content)
+                await power.wait()
+            async for delta in super().stream(messages, tools):
+                yield delta
+
+    def answer(messages):
+        return reply(messages) if messages[0].content == "Refund." else "Hello."
+
+    stalling = agent.replace(model=Stalling(answer))
+    async with perdure.local(stalling, path=folder) as client:
+        await client.session(agent, "decided").send("Refund.", id="t")
+        (request,) = await until(client.approvals)
+        workflow = client.temporal.get_workflow_handle("perdure:decided")
+        await until(lambda: is_waiting(workflow))
+    shutil.copytree(folder, earlier)
+
+    async with perdure.local(stalling, path=folder) as client:
+        await client.approve(request.id, principal=perdure.Principal(roles=["manager"]))
+        await client.session(agent, "started").send("Hi.", id="t")
+        await until(lambda: len(reached) == 2)
+    for file in folder.glob("temporal.db*"):
+        file.unlink()
+    for file in earlier.glob("temporal.db*"):
+        shutil.copy(file, folder)
+
+    power.set()
+    async with perdure.local(stalling, path=folder) as client:
+        for name in ("decided", "started"):
+            assert (await client.session(agent, name).turn("t").result(30)).status == "completed"
+
+
+async def is_waiting(workflow):
+    return await workflow.query("status") == "waiting_approval"
 
 
 def test_importing_perdure_loads_no_server_or_extra_and_leaves_logging_alone():

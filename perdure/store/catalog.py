@@ -164,6 +164,11 @@ async def prune(ledger: Ledger) -> None:
         head.pruned = end
 
 
+async def unfinished(reader: Reader) -> list[Snapshot]:
+    rows = await reader.all(f"SELECT {COLUMNS} FROM sessions WHERE check_at IS NOT NULL AND deleted = 0")
+    return [Snapshot(row) for row in rows]
+
+
 @dataclass(frozen=True)
 class Stalled:
     session: Snapshot

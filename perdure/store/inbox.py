@@ -53,8 +53,7 @@ async def send(ledger: Ledger, message: Message) -> None:
     head.title = head.title or task.task[:80]
     head.held = False
     if not was_running:
-        head.chain = None
-        ledger.needs_waking()
+        await offer_anew(ledger)
 
 
 async def queued(reader: Reader, uid: str) -> list[TaskStep]:
@@ -107,6 +106,12 @@ async def take_up(ledger: Ledger, chain: str) -> None:
     head.chain, head.unseen = chain, False
 
 
+async def offer_anew(ledger: Ledger) -> None:
+    """Let whichever workflow comes next take up the turn."""
+    ledger.head.chain = None
+    ledger.needs_waking()
+
+
 def nothing_to_resume(session_id: str) -> NothingToResumeError:
     return NothingToResumeError(f"Session {session_id!r} has no interrupted or failed turn to resume.")
 
@@ -119,8 +124,7 @@ async def resume(ledger: Ledger, principal: Principal | None = None) -> str:
     if principal:
         turn.ticket = ledger.take_ticket()
         turn.terms = turn.terms.model_copy(update={"principal": principal})
-        head.chain = None
-        ledger.needs_waking()
+        await offer_anew(ledger)
     head.held, turn.resuming = False, turn.stopping
     if turn.resumable:
         await turns.restart(ledger)
