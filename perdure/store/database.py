@@ -3,6 +3,7 @@
 Queries are written once, in PostgreSQL's dialect: `$1`, `= ANY($1)` for a list, `FOR UPDATE [SKIP LOCKED]`.
 """
 
+import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -50,3 +51,13 @@ class Database(Reader, Protocol):
         """Until `close`, call back on this loop with the sessions that changed, or None if any may have."""
 
     async def close(self) -> None: ...
+
+
+def require_usable(loop: asyncio.AbstractEventLoop, closed: bool) -> None:
+    """`loop` is the one that opened the database."""
+    if closed:
+        raise RuntimeError("This client, or worker, has been closed.")
+    if asyncio.get_running_loop() is not loop:
+        raise RuntimeError(
+            "A client works only on the event loop that connected it. Connect one for each loop."
+        )

@@ -16,7 +16,7 @@ import asyncpg
 from asyncpg.pool import PoolConnectionProxy
 
 from perdure.errors import ConfigurationError, InvalidInputError, PerdureError, UnavailableError
-from perdure.store.database import OnChange, Operation, Row, T
+from perdure.store.database import OnChange, Operation, Row, T, require_usable
 from perdure.store.postgres_channel import FAILURES, Subscription, announcement
 from perdure.store.postgres_url import PostgresUrl, malformed
 
@@ -115,7 +115,7 @@ class Postgres:
         )
         self._running: set[asyncio.Task[Any]] = set()
         self._subscription: Subscription | None = None
-        self._closed = False
+        self._loop, self._closed = asyncio.get_running_loop(), False
 
     @classmethod
     async def open(cls, address: str) -> Self:
@@ -151,8 +151,7 @@ class Postgres:
 
     async def _perform(self, operation: Operation[T], begin: str | None) -> T:
         """It runs to its end even if the caller is cancelled, which leaves the connection fit for use."""
-        if self._closed:
-            raise RuntimeError("This client, or worker, has been closed.")
+        require_usable(self._loop, self._closed)
         task = asyncio.create_task(self._redo_while_safe(operation, begin))
         self._running.add(task)
         task.add_done_callback(self._forget)

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from perdure.errors import ConfigurationError, UnavailableError, WrongStoreError
-from perdure.store.database import OnChange, Operation, Row, T
+from perdure.store.database import OnChange, Operation, Row, T, require_usable
 
 APPLICATION_ID = 0x50455244
 LOCK_SECONDS = 15
@@ -92,7 +92,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(path, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False)
 
 
-def _may_wait(error: sqlite3.Error, since: float) -> bool:
+def _may_wait(error: sqlite3.OperationalError, since: float) -> bool:
     """Another process has the lock, and has not kept us waiting too long yet."""
     return error.sqlite_errorname.startswith("SQLITE_BUSY") and time.monotonic() - since < LOCK_SECONDS
 
@@ -110,8 +110,8 @@ def _when_unlocked(connection: sqlite3.Connection, sql: str) -> None:
 
 
 class SQLite:
-    def __init__(self, path: Path) -> None:
-        self.name = f"sqlite:///{path}"
+    def __init__(self, path: Path, loop: asyncio.AbstractEventLoop) -> None:
+        self.name, self._loop = f"sqlite:///{path}", loop
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             path.touch(mode=0o600)
@@ -129,7 +129,7 @@ class SQLite:
     @classmethod
     async def open(cls, path: Path) -> Self:
         try:
-            return await asyncio.to_thread(cls, path)
+            return await asyncio.to_thread(cls, path, asyncio.get_running_loop())
         except (OSError, sqlite3.Error) as error:
             raise ConfigurationError(f"Cannot open the store at {path}: {error}.") from None
 
@@ -148,17 +148,13 @@ class SQLite:
 
     @contextmanager
     def _snapshot(self) -> Iterator[_Tx]:
-        self._require_open()
+        require_usable(self._loop, self._closed)
         try:
             yield self._reader
         except sqlite3.OperationalError as error:
             raise self._unavailable(error) from error
 
-    def _require_open(self) -> None:
-        if self._closed:
-            raise RuntimeError("This client, or worker, has been closed.")
-
-    def _unavailable(self, error: sqlite3.Error) -> UnavailableError:
+    def _unavailable(self, error: BaseException) -> UnavailableError:
         return UnavailableError(f"The store {self.name} is unavailable: {error}.")
 
     async def all(self, sql: str, *args: Any) -> Sequence[Row]:
@@ -177,29 +173,32 @@ class SQLite:
                 tx.connection.rollback()
 
     async def write(self, operation: Operation[T]) -> T:
-        self._require_open()
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[T] = loop.create_future()
+        require_usable(self._loop, self._closed)
+        future: asyncio.Future[T] = self._loop.create_future()
         self._waiting.append(_Write(operation, future))
         if self._idle.is_set():
             self._idle.clear()
-            loop.call_soon(self._begin, loop)  # Not a task, which could be cancelled inside a transaction.
+            self._loop.call_soon(self._begin)  # Not a task, which could be cancelled inside a transaction.
         return await future
 
-    def _begin(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _begin(self) -> None:
         group = self._waiting[:MAX_GROUP]
         changes = self._writer.total_changes
         try:
             touched = self._transact(group)
-        except sqlite3.Error as error:
-            if _may_wait(error, group[0].asked_at):
-                loop.call_later(LOCK_POLL, self._begin, loop)
+        except BaseException as error:  # Even after Ctrl-C, the lock must be given back.
+            if isinstance(error, sqlite3.OperationalError) and _may_wait(error, group[0].asked_at):
+                self._loop.call_later(LOCK_POLL, self._begin)
                 return
             self._fail(group, error)
-            self._finish(loop, group, set())
-            return
-        commit = partial(self._commit, loop, group, touched)
-        commit() if self._writer.total_changes == changes else self._commits.put(commit)
+            self._finish(group, set())
+            if not isinstance(error, Exception):
+                raise
+        else:
+            if self._writer.total_changes == changes:  # There is no disk to wait for.
+                self._commit(group, touched)
+            else:
+                self._commits.put(partial(self._commit, group, touched))
 
     def _transact(self, group: list[_Write]) -> set[str]:
         tx = _Tx(self._writer)
@@ -222,43 +221,43 @@ class SQLite:
         while commit := self._commits.get():
             commit()
 
-    def _commit(self, loop: asyncio.AbstractEventLoop, group: list[_Write], touched: set[str]) -> None:
+    def _commit(self, group: list[_Write], touched: set[str]) -> None:
         try:
             self._writer.commit()
         except sqlite3.Error as error:
             self._fail(group, error)
         with suppress(RuntimeError):  # The loop has closed, so nobody waits.
-            loop.call_soon_threadsafe(self._finish, loop, group, touched)
+            self._loop.call_soon_threadsafe(self._finish, group, touched)
 
-    def _fail(self, group: list[_Write], error: sqlite3.Error) -> None:
+    def _fail(self, group: list[_Write], error: BaseException) -> None:
         with suppress(sqlite3.Error):
             self._writer.rollback()
         for write in group:
             write.error = self._unavailable(error)
 
-    def _finish(self, loop: asyncio.AbstractEventLoop, group: list[_Write], touched: set[str]) -> None:
+    def _finish(self, group: list[_Write], touched: set[str]) -> None:
         del self._waiting[: len(group)]
         for write in group:
             write.deliver()
         self._on_change(touched)
         if self._waiting:
-            loop.call_soon(self._begin, loop)
+            self._loop.call_soon(self._begin)
         else:
             self._idle.set()
 
     def listen(self, on_change: OnChange) -> None:
         self._on_change = on_change
-        self._poll(asyncio.get_running_loop(), None, 0)
+        self._poll(None, 0)
 
-    def _poll(self, loop: asyncio.AbstractEventLoop, version: object, changed_at: float) -> None:
+    def _poll(self, version: object, changed_at: float) -> None:
         if self._closed:
             return
         with suppress(sqlite3.OperationalError):
             if (latest := self._reader.rows("PRAGMA data_version", ())) != version:
-                version, changed_at = latest, loop.time()
+                version, changed_at = latest, self._loop.time()
                 self._on_change(None)
-        pause = BRISK_POLL if loop.time() - changed_at < QUIET_SECONDS else LAZY_POLL
-        loop.call_later(pause, self._poll, loop, version, changed_at)
+        pause = BRISK_POLL if self._loop.time() - changed_at < QUIET_SECONDS else LAZY_POLL
+        self._loop.call_later(pause, self._poll, version, changed_at)
 
     async def close(self) -> None:
         self._closed = True

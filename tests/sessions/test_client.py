@@ -202,3 +202,9 @@ async def test_bad_settings_are_named(temporal, tmp_path, monkeypatch):
     monkeypatch.delenv("PERDURE_STORE", raising=False)
     with pytest.raises(ConfigurationError, match="Set PERDURE_STORE"):
         await Client.connect(await TemporalClient.connect("temporal.invalid:7233", lazy=True))
+
+
+async def test_a_client_refuses_another_event_loop_than_its_own(client):
+    with pytest.raises(RuntimeError, match="Connect one for each loop"):
+        await asyncio.to_thread(asyncio.run, client.agents())
+    assert await client.agents() == []
