@@ -19,7 +19,7 @@ from benchmarks.report import report
 from benchmarks.stack import ROOT, Options, fresh_stack
 from benchmarks.systems import PERDURE, SYSTEMS, System
 from benchmarks.workloads import DEFAULT, WORKLOADS, named
-from perdure.cli.common import until_stopped
+from perdure.cli.running import until_stopped
 
 
 def parse() -> argparse.Namespace:

@@ -8,9 +8,11 @@ from pydantic import BaseModel
 
 
 class Figure(BaseModel, frozen=True):
-    """Attributes:
-    better: None for a figure that describes the run, and ranks nothing.
-    sides: For a ratio, the two amounts that it compares, in `sides_unit`.
+    """One measured value.
+
+    Attributes:
+        better: None for a figure that describes the run, and ranks nothing.
+        sides: For a ratio, the two amounts that it compares, in `sides_unit`.
     """
 
     name: str

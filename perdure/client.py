@@ -35,9 +35,11 @@ class Client:
 
     @classmethod
     async def connect(cls, temporal: TemporalClient | str | None = None, *, store: str | None = None) -> Self:
-        """Args:
-        temporal: An address, or your own client. By default Temporal's variables and profiles decide.
-        store: The store's address. By default `PERDURE_STORE`, or else `.perdure/store.db`.
+        """Connect to Temporal and the store.
+
+        Args:
+            temporal: An address, or your own client. By default Temporal's variables and profiles decide.
+            store: The store's address. By default `PERDURE_STORE`, or else `.perdure/store.db`.
         """
         return cls(await Link.open(temporal, store))
 

@@ -9,7 +9,8 @@ from perdure import settings
 from perdure.agent import Runnable
 from perdure.client import Client
 from perdure.devserver import dev_server_in
-from perdure.worker import Worker, WorkerOptions
+from perdure.worker import Worker
+from perdure.worker_options import WorkerOptions
 
 
 class LocalClient(Client):

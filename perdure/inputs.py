@@ -17,12 +17,14 @@ from perdure.text import MAX_BYTES
 
 
 class SendOptions(TypedDict, total=False):
-    """Attributes:
-    id: Names the turn. A message whose id the session has had is that turn again, whatever its text.
-    budget: Replaces the agent's for this turn.
-    dynamic_context: Text added to the system prompt for this turn.
-    if_busy: Whether a message to a busy session waits its turn, which is the default, or is refused.
-    request: What tools find in `ctx.request`.
+    """What `run`, `stream`, `send` and `steer` take.
+
+    Attributes:
+        id: Names the turn. A message whose id the session has had is that turn again, whatever its text.
+        budget: Replaces the agent's for this turn.
+        dynamic_context: Text added to the system prompt for this turn.
+        if_busy: Whether a message to a busy session waits its turn, which is the default, or is refused.
+        request: What tools find in `ctx.request`.
     """
 
     id: str | None

@@ -230,7 +230,7 @@ class Session:
 
     async def _find(self) -> Snapshot | None:
         if self._seed is not None:
-            await self._create_and(partial(inbox.change_tools, add=[], remove=[]))
+            await self._create_and(_nothing_more)
         return await catalog.find(self._database, self._address)
 
     async def _require(self) -> Snapshot:
@@ -261,3 +261,7 @@ class Session:
 
     def __repr__(self) -> str:
         return f"Session(id={self.id!r}, agent={self._address.agent!r})"
+
+
+async def _nothing_more(ledger: Ledger) -> None:
+    pass

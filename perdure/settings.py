@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -27,9 +28,11 @@ async def connect_temporal(temporal: TemporalClient | str | None, **options: Any
     try:
         return await asyncio.wait_for(TemporalClient.connect(**config), CONNECT_SECONDS)
     except (RuntimeError, ValueError, TimeoutError) as error:
+        # The SDK's text is a dump of nested Rust errors, and the innermost message is the cause.
+        cause = [str(error), *re.findall(r'message: "(.*?)"', str(error))][-1] or "It did not answer"
         raise UnavailableError(
             f"Cannot reach Temporal at {address}. Start one with `perdure dev`, or set TEMPORAL_ADDRESS. "
-            f"({str(error) or 'It did not answer.'})"
+            f"({cause})"
         ) from None
 
 

@@ -177,6 +177,8 @@ class FunctionTool(Tool, Generic[P, R]):
         parameters: dict[str, Any] | None = None,
         **options: Unpack[ToolOptions],
     ) -> None:
+        if hasattr(type(function), "as_tool"):
+            raise ConfigurationError("An agent is not a tool. To delegate to it, pass agent.as_tool().")
         if not callable(function) or inspect.isclass(function):
             raise ConfigurationError(f"A tool is a function or an instance of Tool, not {function!r}.")
         if isinstance(function, FunctionTool):

@@ -2,71 +2,33 @@
 
 import asyncio
 import os
-import signal
 import socket
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from importlib.metadata import version
-from typing import Any, Self, TypedDict, Unpack
+from typing import Self, Unpack
 
 from temporalio.client import Client as TemporalClient
 from temporalio.runtime import Runtime as TemporalRuntime
-from temporalio.worker import Interceptor, Plugin, PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner
+from temporalio.worker import PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner
 from temporalio.worker import Worker as TemporalWorker
 
-from perdure.activities import AgentActivities, Runtime, Settings, Telemetry
-from perdure.activities.cast import Cast, Defaults
-from perdure.agent import ModelSource, Runnable, refuse_duplicates, resolve_model
+from perdure.activities import AgentActivities, Runtime, Telemetry
+from perdure.activities.cast import Cast
+from perdure.agent import Runnable, refuse_duplicates
 from perdure.errors import ConfigurationError
-from perdure.injection import Providers
 from perdure.link import STORE_TAG, Link
 from perdure.log import logger
 from perdure.plans import task_queue
-from perdure.policies import TurnBudget, require_positive
 from perdure.results import AgentInfo
+from perdure.sigterm import on_sigterm
 from perdure.store import catalog
 from perdure.sweeper import Sweeper
+from perdure.worker_options import DRAIN_SECONDS, WorkerOptions, check, defaults_of, settings_of
 from perdure.workflows import SessionWorkflow
 
-DRAIN_SECONDS, MODEL_GRACE_SECONDS = 30.0, 1.0
-# A worker that takes a session over replays its run within one workflow task, and starts again if that times
-# out. At Temporal's own limit of 4,096 events, a busy worker never finishes. A new run costs next to nothing.
-MAX_HISTORY_EVENTS = 400
-
-
-class WorkerOptions(TypedDict, total=False):
-    """Attributes:
-    default_model, budget: For agents that set none.
-    dependencies, container: Providers by parameter name, and a Dishka container, for tools.
-    max_model_calls: Model calls at once, over all of this worker's agents. The default is no own limit.
-    max_activities: Model and tool calls at once, for each agent. The default is 1,000.
-    drain_seconds: How long running tools get to finish at shutdown. The default is 30.
-    idle_seconds: The quiet spell after which a session's workflow completes. The default is 60.
-    max_history_events: Continue as new at this length. The default is 400.
-    retention_days: Delete these agents' sessions after that long at rest. By default they are kept.
-    previews: False keeps all content out of Temporal. By default its history shows short previews.
-    interceptors, plugins: For Temporal's worker. Those of your own Temporal client apply too.
-    """
-
-    default_model: ModelSource | None
-    budget: TurnBudget | None
-    dependencies: Mapping[str, Any] | None
-    container: Any
-    max_model_calls: int | None
-    max_activities: int
-    drain_seconds: float
-    idle_seconds: float
-    max_history_events: int | None
-    retention_days: float | None
-    previews: bool
-    interceptors: Sequence[Interceptor]
-    plugins: Sequence[Plugin]
-
-
-_LIMITS = ("max_model_calls", "max_activities", "idle_seconds", "max_history_events", "retention_days")
+MODEL_GRACE_SECONDS = 1.0
 
 
 class Worker:
@@ -84,20 +46,10 @@ class Worker:
         store: str | None = None,
         **options: Unpack[WorkerOptions],
     ) -> None:
-        if unknown := options.keys() - WorkerOptions.__annotations__.keys():
-            raise ConfigurationError(f"Worker has no option {unknown.pop()!r}.")
+        check(options)
         if not agents:
             raise ConfigurationError("A worker needs at least one agent.")
-        require_positive("Worker", **{name: options.get(name) for name in _LIMITS})  # type: ignore[arg-type]
-        if not isinstance(options.get("budget"), TurnBudget | None):
-            raise ConfigurationError(f"Worker: budget must be a TurnBudget: {options['budget']!r}.")
-        require_positive("Worker", drain_seconds=options.get("drain_seconds") or None)
-        model = options.get("default_model")
-        defaults = Defaults(
-            None if model is None else resolve_model(model),
-            options.get("budget") or TurnBudget(),
-            Providers(options.get("dependencies"), options.get("container")),
-        )
+        defaults = defaults_of(options)
         self._casts = [Cast(agent, defaults) for agent in agents]
         self.agent_names = [cast.name for cast in self._casts]
         refuse_duplicates("The worker", "agent", self.agent_names)
@@ -117,7 +69,7 @@ class Worker:
         self._stopping.clear()
         serving = asyncio.create_task(self._serve())
         try:
-            with _stopped_by_sigterm(self):
+            with on_sigterm(self.stop):
                 await asyncio.shield(serving)
         finally:
             self.stop()
@@ -159,13 +111,7 @@ class Worker:
             stack.push_async_callback(self._close_resources)
             await link.store.db.write(partial(catalog.register, agents=[_info(cast) for cast in self._casts]))
             meter = (link.temporal.service_client.config.runtime or TemporalRuntime.default()).metric_meter
-            settings = Settings(
-                options.get("max_model_calls"),
-                options.get("idle_seconds", 60),
-                options.get("max_history_events") or MAX_HISTORY_EVENTS,
-                options.get("previews", True),
-            )
-            runtime = Runtime(link.store, Telemetry(meter), settings)
+            runtime = Runtime(link.store, Telemetry(meter), settings_of(options))
             stack.push_async_callback(runtime.leases.close)
             self._sweeper = Sweeper(link, self.agent_names, options.get("retention_days"))
             for chore in (runtime.keep_heartbeats(), runtime.fence.run(), self._sweeper.run()):
@@ -228,34 +174,6 @@ class Worker:
             for resource in (member.model_source, *member.toolsets):
                 if close := getattr(resource, "aclose", None):
                     await close()
-
-
-_running: set[Worker] = set()
-
-
-@contextmanager
-def _stopped_by_sigterm(worker: Worker) -> Iterator[None]:
-    """By default SIGTERM would kill the process in the middle of a tool. A host's handler is left alone."""
-    loop = asyncio.get_running_loop()
-
-    def stop_all(*_: object) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A second one ends the process.
-        for each in _running:
-            loop.call_soon_threadsafe(each.stop)
-
-    ours = (
-        threading.current_thread() is threading.main_thread()
-        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    )
-    if ours:
-        signal.signal(signal.SIGTERM, stop_all)
-    _running.add(worker)
-    try:
-        yield
-    finally:
-        _running.discard(worker)
-        if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _info(cast: Cast) -> AgentInfo:

@@ -45,6 +45,7 @@ def add(a: int, b: int):
         (lambda: Agent(model=model, tool_timeout=0), "tool_timeout"),
         (lambda: Agent(model=model, output_type=Worker), "output_type"),
         (lambda: AgentGroup(Agent(model=model), [Agent(model=model)]), "duplicate agent"),
+        (lambda: Agent(tools=[Agent("other")]), r"as_tool\(\)"),
         (lambda: Worker(Agent()), "has no model"),
         (lambda: Worker(Agent(model=model), drain=1), "no option 'drain'"),
     ],

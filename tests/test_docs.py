@@ -22,7 +22,7 @@ import perdure
 from perdure import Agent, Approval, PerdureError, RetryPolicy, TurnBudget
 from perdure.inputs import SendOptions
 from perdure.tools import ToolOptions
-from perdure.worker import WorkerOptions
+from perdure.worker_options import WorkerOptions
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/README.md")])

@@ -12,9 +12,11 @@ from benchmarks.workloads import compared, own, scaling
 
 @dataclass(frozen=True)
 class Workload:
-    """Attributes:
-    repeat: The default. It is 1 where a run takes many samples of its own, or counts bytes.
-    peers_once: They take long, and vary little.
+    """One measurement, and who takes part.
+
+    Attributes:
+        repeat: The default. It is 1 where a run takes many samples of its own, or counts bytes.
+        peers_once: They take long, and vary little.
     """
 
     title: str

@@ -152,7 +152,9 @@ class HttpModel(ABC):
             and own_endpoint
             and not credentials_in(_NOWHERE, self.headers or {})
         ):
-            raise ModelAuthError(f"There is no API key. Set {service.key_variables[0]}, or pass api_key=.")
+            raise ModelAuthError(
+                f"There is no API key. Set {service.key_variables[0]} for the worker, or pass api_key=."
+            )
         return key or None
 
     async def _all_headers(self, url: httpx.URL) -> dict[str, str]:

@@ -15,9 +15,9 @@ from perdure.batch import Batch, BatchItem
 from perdure.cli.approvals import call_in, command_to_approve, inbox
 from perdure.cli.batch_input import STDIN, Line, read_lines
 from perdure.cli.batch_output import Record, record_of, write
-from perdure.cli.common import INTERRUPTED, first_of
 from perdure.cli.connecting import AgentName, Roles, Tenant, User, with_client
 from perdure.cli.output import tell
+from perdure.cli.running import INTERRUPTED, first_of
 from perdure.client import Client
 from perdure.errors import InvalidInputError, NotFoundError, UnavailableError
 from perdure.principal import Principal

@@ -10,10 +10,10 @@ import typer
 from perdure import events as ev
 from perdure.approvals import ApprovalRequest
 from perdure.cli.approvals import call_in, command_to_approve, parse_arguments
-from perdure.cli.common import first_of, handling
 from perdure.cli.connecting import AgentName, Roles, Tenant, User, with_client
 from perdure.cli.keyboard import keyboard
 from perdure.cli.output import complain, tell
+from perdure.cli.running import first_of, handling
 from perdure.cli.screen import PROMPT, Screen
 from perdure.client import Client
 from perdure.errors import AlreadyDecidedError, ApprovalRequiredError, InvalidInputError, PerdureError

@@ -14,7 +14,7 @@ from perdure.cli import logs
 from perdure.cli.launch import Launch, Recipe, Started
 from perdure.errors import PerdureError
 from perdure.log import logger
-from perdure.worker import DRAIN_SECONDS
+from perdure.worker_options import DRAIN_SECONDS
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30
 OVERTIME_SECONDS = 10

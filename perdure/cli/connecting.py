@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.common import T, run
 from perdure.cli.output import tell
+from perdure.cli.running import T, run
 from perdure.client import Client
 from perdure.directory import Directory
 from perdure.link import Link

@@ -15,7 +15,7 @@ import typer
 from pydantic import BaseModel
 
 from perdure import events as ev
-from perdure.cli.common import INTERRUPTED, run, until_stopped
+from perdure.cli.running import INTERRUPTED, run, until_stopped
 from perdure.cli.screen import Screen
 from perdure.client import Client
 from perdure.devserver import dev_server

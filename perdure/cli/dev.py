@@ -12,11 +12,11 @@ import typer
 from rich.table import Table
 
 from perdure import settings
-from perdure.cli.common import run, until_stopped
 from perdure.cli.launch import Recipe
 from perdure.cli.loading import Targets, load_worker
 from perdure.cli.output import tell
 from perdure.cli.reloading import keep_current
+from perdure.cli.running import run, until_stopped
 from perdure.cli.screen import Screen, plain
 from perdure.client import Client
 from perdure.devserver import DevServer, dev_server_in, free_port

@@ -1,7 +1,6 @@
 """One worker in this process, with its logs, metrics and probes."""
 
 import asyncio
-import gc
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -11,20 +10,23 @@ from temporalio.client import Client as TemporalClient
 from temporalio.runtime import Runtime
 
 from perdure.cli import health
-from perdure.cli.common import run, until_stopped
 from perdure.cli.loading import load_worker
+from perdure.cli.running import run, until_stopped
 from perdure.cli.telemetry import temporal_runtime
 from perdure.devserver import free_port
 from perdure.log import logger
-from perdure.worker import Worker, WorkerOptions
+from perdure.worker import Worker
+from perdure.worker_options import WorkerOptions
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Attributes:
-    probes: The host and port for probes and metrics.
-    process: Its number among several, which labels its metrics.
-    stack: The addresses of a dev server and its store, which replace all other settings.
+    """All that a process needs to start its worker.
+
+    Attributes:
+        probes: The host and port for probes and metrics.
+        process: Its number among several, which labels its metrics.
+        stack: The addresses of a dev server and its store, which replace all other settings.
     """
 
     targets: list[str]
@@ -54,9 +56,6 @@ class Launch:
             with suppress(RuntimeError):  # The user's module has a runtime already.
                 if port is None:
                     Runtime.set_default(temporal_runtime(None, None))
-            # What is loaded now stays for good, so the collector need not walk it again and again.
-            gc.freeze()
-            gc.set_threshold(20_000)
             run(until_stopped(self._serve(worker, port, on_start)), service=True)
 
     def _serve_probes(self, stack: ExitStack, host: str, port: int) -> int:

@@ -13,7 +13,8 @@ import typer
 
 from perdure.agent import Runnable
 from perdure.errors import ConfigurationError
-from perdure.worker import Worker, WorkerOptions
+from perdure.worker import Worker
+from perdure.worker_options import WorkerOptions
 
 Targets = Annotated[
     list[str],

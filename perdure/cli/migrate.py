@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from perdure import settings
-from perdure.cli.common import run
+from perdure.cli.running import run
 from perdure.store import Store
 
 

@@ -7,9 +7,9 @@ from importlib.util import cache_from_source
 from pathlib import Path
 
 from perdure.cli.children import Keeper
-from perdure.cli.common import first_of
 from perdure.cli.launch import Recipe, Started
 from perdure.cli.output import complain, tell
+from perdure.cli.running import first_of
 from perdure.errors import ConfigurationError, PerdureError
 from perdure.skills import SKILL_FILE
 

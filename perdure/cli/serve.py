@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.common import run, until_stopped
 from perdure.cli.output import tell
+from perdure.cli.running import run, until_stopped
 
 
 def serve(

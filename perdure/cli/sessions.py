@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 from rich.table import Column
 
-from perdure.cli.common import T
 from perdure.cli.connecting import Json, Roles, Tenant, User, pages, with_client
 from perdure.cli.output import json_line, one_line, tell
+from perdure.cli.running import T
 from perdure.cli.screen import Screen, local_time
 from perdure.client import Client
 from perdure.memory import Memory

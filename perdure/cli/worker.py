@@ -9,11 +9,11 @@ import typer
 
 from perdure.cli import health, logs
 from perdure.cli.children import Keeper
-from perdure.cli.common import first_of, run, until_stopped
 from perdure.cli.launch import Launch, Recipe, Started
 from perdure.cli.loading import Targets
+from perdure.cli.running import first_of, run, until_stopped
 from perdure.log import logger
-from perdure.worker import WorkerOptions
+from perdure.worker_options import WorkerOptions
 
 
 def worker(

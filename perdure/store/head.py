@@ -142,17 +142,19 @@ class ToolChanges(BaseModel, frozen=True):
 
 
 class Head(BaseModel):
-    """Attributes:
-    seed: A digest of the memory that the session started from.
-    ticket: The number of requests accepted.
-    unseen: The workflow may not have heard of the latest request.
-    chain: The first run of the workflow that took up the turn. Any other means that it was terminated.
-    held: An interrupt holds the queue.
-    draft: The position after which tokens belong to a reply that is not stored yet.
-    unreported: The first and last positions of steps that callbacks have not seen.
-    compacted, pruned: The latest compaction, and the end of the stretch whose tokens are deleted.
-    offered: `tools` as it was for the latest model call.
-    model_calls: Attempts so far, for each model.
+    """A session, apart from its log.
+
+    Attributes:
+        seed: A digest of the memory that the session started from.
+        ticket: The number of requests accepted.
+        unseen: The workflow may not have heard of the latest request.
+        chain: The first run of the workflow that took up the turn. Any other means that it was terminated.
+        held: An interrupt holds the queue.
+        draft: The position after which tokens belong to a reply that is not stored yet.
+        unreported: The first and last positions of steps that callbacks have not seen.
+        compacted, pruned: The latest compaction, and the end of the stretch whose tokens are deleted.
+        offered: `tools` as it was for the latest model call.
+        model_calls: Attempts so far, for each model.
     """
 
     id: str

@@ -17,7 +17,8 @@ from temporalio.service import RPCError
 from perdure.agent import Runnable
 from perdure.client import Client
 from perdure.devserver import dev_server
-from perdure.worker import Worker, WorkerOptions
+from perdure.worker import Worker
+from perdure.worker_options import WorkerOptions
 
 
 @pytest.fixture(scope="session")

@@ -43,7 +43,7 @@ async def test_a_worker_that_cannot_start_says_why_in_one_line(perdure):
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         refused = await perdure("worker", "cli_agents:desk", TEMPORAL_ADDRESS=address)
-    refused.assert_refused(f"Cannot reach Temporal at {address}")
+    refused.assert_refused(f"Cannot reach Temporal at {address}", "(Connection refused)")
 
 
 @pytest.fixture

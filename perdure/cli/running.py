@@ -1,6 +1,7 @@
 """The event loop that every command runs on, and how it is stopped."""
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import os
@@ -30,6 +31,9 @@ def run(main: Coroutine[Any, Any, T], *, service: bool = False) -> T:
             warnings.filterwarnings("ignore", "coroutine .* was never awaited")  # `main`, and those in it.
             raise
         logs.configure(logging.INFO if service else logging.WARNING, detailed=service)
+        # What is loaded now stays for good, so the collector need not walk it again and again.
+        gc.freeze()
+        gc.set_threshold(20_000)
         try:
             from uvloop import run as run_loop
         except ImportError:
