@@ -34,7 +34,7 @@ async def _history_mb(stack: Stack, script: Script) -> float:
 
 
 async def turns(stack: Stack) -> list[Figure]:
-    at_once, count = stack.size(32, 2), stack.size(96, 4)
+    at_once, count = stack.size(32, 2), stack.size(256, 4)
     await stack.start()
     await stack.run([Script(rounds=3) for _ in range(at_once)], at_once)
     processes = {"worker": stack.worker}

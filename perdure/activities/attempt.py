@@ -104,7 +104,8 @@ class Attempt:
         outcome: Record | BaseException
         try:
             async with self.runtime.fence.around(self.session, self._grant.seconds_left) as limit:
-                outcome = await work
+                # A task of its own, since a failed TaskGroup in users' code marks its task as cancelled.
+                outcome = await asyncio.create_task(work)
         except (Exception, asyncio.CancelledError) as error:
             if (
                 task := asyncio.current_task()

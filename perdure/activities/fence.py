@@ -1,40 +1,45 @@
 """Ends the model calls that may no longer write, because of an interrupt, a deletion or a later attempt."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 
-from perdure.errors import UnavailableError
-from perdure.store import replies
-from perdure.store.database import Reader
+from perdure.store import Store, persist, replies
 from perdure.store.ledger import Snapshot
 
-# The store drops what such a call writes, so no turn waits for this. It only saves the provider's tokens.
-LOOK_SECONDS = 0.1
+PAUSE_SECONDS = 0.015
 
 
 class Fence:
-    """One query serves all calls. Listening for changes would take one for every batch of tokens."""
+    """Every batch of tokens is a change too, so one query serves all calls, with a pause before the next."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._calls: dict[Snapshot, asyncio.Timeout] = {}
+        self._changed = asyncio.Event()
 
     @asynccontextmanager
     async def around(self, session: Snapshot, seconds: float | None) -> AsyncIterator[asyncio.Timeout]:
         """A time limit that also expires once the session has another writer."""
         async with asyncio.timeout(seconds) as limit:
             self._calls[session] = limit
+            self._changed.set()  # The session was read a moment ago.
             try:
                 yield limit
             finally:
                 del self._calls[session]
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(LOOK_SECONDS)
-            if sessions := list(self._calls):
-                with suppress(UnavailableError):
-                    for session in await replies.shut_out(self._reader, sessions):
-                        if (limit := self._calls.get(session)) and not limit.expired():
-                            limit.reschedule(0)
+        self._store.subscribe(self._on_change)
+        while await self._changed.wait():
+            self._changed.clear()
+            for session in await persist(lambda: replies.shut_out(self._store.db, list(self._calls))):
+                if (limit := self._calls.get(session)) and not limit.expired():
+                    limit.reschedule(0)
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    def _on_change(self, uids: Collection[str] | None) -> None:
+        if self._calls and not self._changed.is_set():
+            ours = {session.uid for session in self._calls}
+            if uids is None or not ours.isdisjoint(uids):
+                self._changed.set()

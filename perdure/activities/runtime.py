@@ -45,7 +45,7 @@ class Runtime:
     def __init__(self, store: Store, telemetry: Telemetry, settings: Settings) -> None:
         self.store, self.telemetry, self.settings = store, telemetry, settings
         self.tokens = TokenPump(store)
-        self.fence = Fence(store.db)
+        self.fence = Fence(store)
         self.leases = Leases(store.url)
         self.model_slots = asyncio.Semaphore(settings.max_model_calls or sys.maxsize)
         self.closing = False

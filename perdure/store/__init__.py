@@ -46,7 +46,7 @@ class Store:
         self.db = database
         self.id = store_id
         self._listener = Listener(database)
-        self.until = self._listener.until
+        self.until, self.subscribe = self._listener.until, self._listener.subscribe
 
     @classmethod
     async def open(cls, url: str) -> Self:

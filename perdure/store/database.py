@@ -4,7 +4,7 @@ Queries are written once, in PostgreSQL's dialect: `$1`, `= ANY($1)` for a list,
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Tx(Reader, Protocol):
 Operation = Callable[[Tx], Coroutine[Any, Any, T]]
 """It awaits nothing but its `Tx` and changes nothing else: it may run twice."""
 
-OnChange = Callable[[Iterable[str] | None], None]
+OnChange = Callable[[Collection[str] | None], None]
 
 
 class Database(Reader, Protocol):

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from perdure.errors import UnavailableError
-from perdure.store.database import Database
+from perdure.store.database import Database, OnChange
 from perdure.store.ledger import gone
 
 RETRY_SECONDS = 0.5
@@ -30,13 +30,22 @@ class Listener:
         self._waiters: defaultdict[str, dict[asyncio.Future[None], Condition]] = defaultdict(dict)
         self._stale: set[str] = set()
         self._checking: asyncio.Task[None] | None = None
-        self._listening = False
+        self._subscribers: list[OnChange] = []
+
+    def subscribe(self, on_change: OnChange) -> None:
+        """Until the store closes, pass on what `Database.listen` reports."""
+        if on_change not in self._subscribers:
+            self._subscribers.append(on_change)
+            if len(self._subscribers) == 1:
+                self._database.listen(self._publish)
+
+    def _publish(self, uids: Collection[str] | None) -> None:
+        for on_change in self._subscribers:
+            on_change(uids)
 
     async def until(self, uid: str, condition: Condition) -> None:
         """Return once the condition holds, through any outage. Raises if the session is deleted."""
-        if not self._listening:
-            self._listening = True
-            self._database.listen(self._on_change)
+        self.subscribe(self._on_change)
         future = asyncio.get_running_loop().create_future()
         waiters = self._waiters[uid]
         waiters[future] = condition
@@ -48,7 +57,7 @@ class Listener:
             if not waiters:
                 del self._waiters[uid]
 
-    def _on_change(self, uids: Iterable[str] | None) -> None:
+    def _on_change(self, uids: Collection[str] | None) -> None:
         self._stale.update(self._waiters if uids is None else (uid for uid in uids if uid in self._waiters))
         if self._stale and (self._checking is None or self._checking.done()):
             self._checking = asyncio.create_task(self._check())

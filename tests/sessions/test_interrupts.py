@@ -91,6 +91,26 @@ async def test_text_shown_before_an_interrupt_stays_marked_and_resume_redoes_the
     )
 
 
+async def test_the_stream_closes_even_if_the_interrupts_signal_is_lost(serve, monkeypatch):
+    closed = asyncio.Event()
+
+    async def stall():
+        try:
+            yield "Half"
+            await asyncio.Event().wait()
+        finally:
+            closed.set()
+
+    async def lose(*_):
+        pass
+
+    session = (await serve(Agent(model=ScriptedModel([stall()]), model_timeout=None))).session("agent")
+    await next_event((await session.send("Talk.")).events(), TextDelta)
+    monkeypatch.setattr("perdure.link.Link.nudge", lose)
+    assert await session.interrupt()
+    await until(closed.is_set)
+
+
 async def test_an_interrupt_does_not_wait_for_a_retry(serve, control):
     model = ScriptedModel([["Half", ModelServerError("down")], "Fine."])
     retrying = asyncio.Event()

@@ -21,6 +21,7 @@ from perdure import (
     ModelServerError,
     ModelTimeoutError,
     NothingToResumeError,
+    PerdureError,
     RetryPolicy,
     StepReset,
     TaskStep,
@@ -285,3 +286,19 @@ async def test_logs_carry_the_ids_and_go_where_the_host_sends_them(serve, caplog
             await until(lambda: any(entry.get("call_id") == "c1" for entry in entries))
     finally:
         structlog.reset_defaults()
+
+
+@pytest.mark.parametrize("error", [ValueError, asyncio.CancelledError])
+async def test_a_model_whose_own_tasks_fail_fails_the_turn_at_its_first_attempt(serve, error):
+    async def fail():
+        raise error
+
+    async def reply():
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(fail())
+        yield await task
+
+    model = ScriptedModel(lambda messages: reply())
+    with pytest.raises(PerdureError, match="ExceptionGroup" if error is ValueError else "CancelledError"):
+        await (await serve(Agent(model=model))).session("agent").run("Talk.")
+    assert len(model.calls) == 1
