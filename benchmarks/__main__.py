@@ -44,17 +44,17 @@ def parse() -> argparse.Namespace:
         type=names(named),
         default=[*DEFAULT],
         metavar="WORKLOAD,...",
-        help="default: all but scaling",
+        help="default: all but sustained and scaling",
     )
     add("--systems", type=systems, default=[*SYSTEMS], metavar="NAME,...", help="default: all")
-    add("--repeat", type=int, metavar="N", help="default: 3, or 1 where a run takes its own samples")
+    add("--repeat", type=int, metavar="N", help="default: 3 or 5, or 1 where a run takes its own samples")
     add(
         "--quick", action="store_true", help="tiny sizes, once: it shows that all works, and measures nothing"
     )
     add("--store", choices=("sqlite", "postgres"), default="sqlite", help="Perdure's store")
     add("--server", choices=("tuned", "stock"), default="tuned", help="Temporal's settings, for all systems")
     add("--json", type=Path, metavar="FILE", help="keep every run's figures here")
-    add("--time-limit", type=float, default=120, metavar="SECONDS", help="for one run (default: 120)")
+    add("--time-limit", type=float, default=300, metavar="SECONDS", help="for one run (default: 300)")
     add(
         "--wrap-worker",
         default="",

@@ -34,6 +34,7 @@ SETTINGS = {
     "history.workflowIdReuseMinimalInterval": '"0s"',
     "matching.numTaskqueueReadPartitions": "1",
     "matching.numTaskqueueWritePartitions": "1",
+    "history.hostLevelCacheMaxSize": "2000",  # Some thousands more would fill GOMEMLIMIT.
     "frontend.enableServerVersionCheck": "false",  # It would report to an outside host.
 }
 # A power cut can undo the last commits, though it never damages the file. `Link.catch_up` makes up for them.

@@ -27,7 +27,7 @@ class WorkerOptions(TypedDict, total=False):
         max_model_calls: Model calls at once, over all of this worker's agents. By default, any number.
         max_activities: Model and tool calls at once, for each agent. The default is 1,000.
         drain_seconds: How long running tools get to finish at shutdown. The default is 30.
-        idle_seconds: The quiet spell after which a session's workflow completes. The default is 60.
+        idle_seconds: The longest that an idle session's workflow stays open. The default is 60.
         max_history_events: Continue as new at this length. The default is 400.
         retention_days: Delete these agents' sessions after that long at rest. By default, never.
         previews: False keeps all content out of Temporal. By default its history shows short previews.

@@ -35,8 +35,10 @@ DURABLE = [name for name, system in SYSTEMS.items() if system.kind != "floor"]
 WITH_HISTORY = [name for name in DURABLE if SYSTEMS[name].on_temporal]
 
 DEFAULT = {
-    "turns": Workload("turns of 3 tool calls, 32 at once", compared.turns, SYSTEMS),
-    "long-turn": Workload("one turn of 100 tool calls of 2 KB", compared.long_turn, SYSTEMS),
+    "turns": Workload(
+        "turns of 3 tool calls, 32 at once", partial(compared.turns, warm_up=32, measured=256), SYSTEMS, 5
+    ),
+    "long-turn": Workload("one turn of 100 tool calls of 2 KB", compared.long_turn, SYSTEMS, 5),
     "big-message": Workload(
         "an 800 KB message, then 100 tool calls", compared.big_message, WITH_HISTORY, 1, peers_once=True
     ),
@@ -57,9 +59,18 @@ DEFAULT = {
     "stored": Workload("many stored sessions, against few", own.stored, repeat=1),
     "workers": Workload("three workers against one, with slots as the limit", own.workers, repeat=1),
 }
-WORKLOADS = DEFAULT | {
-    f"scaling.{name}": Workload(feature.title, feature.measure, repeat=1)
-    for name, feature in scaling.FEATURES.items()
+WORKLOADS = {
+    **DEFAULT,
+    # By then Perdure's earlier workflows are completing, which a short run never sees.
+    "sustained": Workload(
+        "the same turns, after 2,000 of them",
+        partial(compared.turns, warm_up=2000, measured=1000),
+        (PERDURE.name, "openai-agents"),
+    ),
+    **{
+        f"scaling.{name}": Workload(feature.title, feature.measure, repeat=1)
+        for name, feature in scaling.FEATURES.items()
+    },
 }
 
 

@@ -33,10 +33,10 @@ async def _history_mb(stack: Stack, script: Script) -> float:
     return sum(event.ByteSize() for event in await stack.history(script)) / 1e6
 
 
-async def turns(stack: Stack) -> list[Figure]:
-    at_once, count = stack.size(32, 2), stack.size(256, 4)
+async def turns(stack: Stack, warm_up: int, measured: int) -> list[Figure]:
+    at_once, count = stack.size(32, 2), stack.size(measured, 4)
     await stack.start()
-    await stack.run([Script(rounds=3) for _ in range(at_once)], at_once)
+    await stack.run([Script(rounds=3) for _ in range(stack.size(warm_up, 2))], at_once)
     processes = {"worker": stack.worker}
     if stack.system.on_temporal:
         processes |= {"client": stack.client, "server": stack.server}

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextvars
+import math
 import sys
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ from perdure.store.transcript import Prompt
 
 HEARTBEAT_SECONDS = 0.75
 CACHED_BYTES, CACHED_SESSIONS = 128 << 20, 1000
+RESTING_RUNS = 500  # Half of what Temporal's worker caches. One that it evicts is replayed just to complete.
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,13 @@ class Runtime:
         self._beating: dict[object, contextvars.Context] = {}
         self._prompts: OrderedDict[str, Prompt] = OrderedDict()
         self._cached_bytes = 0
+        self._wakings: deque[float] = deque(maxlen=RESTING_RUNS)
+
+    def quiet_spell(self) -> float:
+        """How long a run that has just woken may rest. At a high rate it is cut, so that few rest at once."""
+        self._wakings.append(now := time.monotonic())
+        lately = now - self._wakings[0] if len(self._wakings) == RESTING_RUNS else math.inf
+        return min(self.settings.idle_seconds, max(lately, 1))
 
     async def change(self, uid: str, change: Change[T]) -> tuple[T, Ledger]:
         """As `Store.change`, and report the turns that have ended. Only one worker gets each."""

@@ -147,9 +147,12 @@ class AgentActivities:
                 ledger.head.adopt(self._cast.rules)
                 await inbox.take_up(ledger, job["chain"])
 
-        settings = self._runtime.settings
-        plan = await self._keep_books(job, take_up)
-        return {**plan, "idle_seconds": settings.idle_seconds, "max_events": settings.max_history_events}
+        plan, runtime = await self._keep_books(job, take_up), self._runtime
+        return {
+            **plan,
+            "idle_seconds": runtime.quiet_spell(),
+            "max_events": runtime.settings.max_history_events,
+        }
 
     @activity.defn
     async def interrupt(self, job: Any) -> Any:

@@ -33,7 +33,7 @@ def run(main: Coroutine[Any, Any, T], *, service: bool = False) -> T:
         logs.configure(logging.INFO if service else logging.WARNING, detailed=service)
         # What is loaded now stays for good, so the collector need not walk it again and again.
         gc.freeze()
-        gc.set_threshold(20_000)
+        gc.set_threshold(20_000, 2, 2)
         try:
             from uvloop import run as run_loop
         except ImportError:

@@ -146,3 +146,14 @@ async def test_a_memorys_cursor_leads_into_the_reply_under_way_and_viewers_cost_
             "Hm.",
             "Begun and ended.",
         ]
+
+
+async def test_runs_rest_for_less_time_when_many_wake(serve, temporal, monkeypatch):
+    monkeypatch.setattr("perdure.activities.runtime.RESTING_RUNS", 3)
+    client = await serve(Agent(model=ScriptedModel(["Hi."])), idle_seconds=3600)
+    sessions = [client.session("agent") for _ in range(3)]
+    for session in sessions:
+        await session.run("Hello.")
+    first, _, last = (temporal.get_workflow_handle(session.workflow_id) for session in sessions)
+    await last.result()
+    assert (await first.describe()).close_time is None
