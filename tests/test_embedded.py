@@ -88,6 +88,15 @@ async def test_turns_carry_on_after_a_power_cut_undid_temporals_last_commits(tmp
             assert (await client.session(agent, name).turn("t").result(30)).status == "completed"
 
 
+async def test_a_turn_that_was_terminated_just_before_the_stack_stopped_does_not_carry_on(tmp_path):
+    async with perdure.local(agent, path=tmp_path) as client:
+        await client.session(agent, "s").send("Refund.", id="t")
+        await until(client.approvals)
+        await client.temporal.get_workflow_handle("perdure:s").terminate()
+    async with perdure.local(agent, path=tmp_path) as client:
+        assert (await client.session(agent, "s").turn("t").result(30)).status == "interrupted"
+
+
 async def is_waiting(workflow):
     return await workflow.query("status") == "waiting_approval"
 

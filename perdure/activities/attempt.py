@@ -107,9 +107,8 @@ class Attempt:
                 # A task of its own, since a failed TaskGroup in users' code marks its task as cancelled.
                 outcome = await asyncio.create_task(work)
         except (Exception, asyncio.CancelledError) as error:
-            if (
-                task := asyncio.current_task()
-            ) and task.cancelling():  # Otherwise it was the agent's code that raised it.
+            # The agent's own code can raise CancelledError too, which is a failure like any other.
+            if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError from None
             outcome = error
         finally:

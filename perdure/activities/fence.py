@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+from perdure.errors import PerdureError
 from perdure.store import Store, persist, replies
 from perdure.store.ledger import Snapshot
 
@@ -33,9 +34,10 @@ class Fence:
         self._store.subscribe(self._on_change)
         while await self._changed.wait():
             self._changed.clear()
-            for session in await persist(lambda: replies.shut_out(self._store.db, list(self._calls))):
-                if (limit := self._calls.get(session)) and not limit.expired():
-                    limit.reschedule(0)
+            with suppress(PerdureError):  # The calls' own writes report a store that refuses us.
+                for session in await persist(lambda: replies.shut_out(self._store.db, list(self._calls))):
+                    if (limit := self._calls.get(session)) and not limit.expired():
+                        limit.reschedule(0)
             await asyncio.sleep(PAUSE_SECONDS)
 
     def _on_change(self, uids: Collection[str] | None) -> None:
