@@ -47,7 +47,9 @@ class ToolActivity:
 
     async def run(self) -> Outcome:
         await self._store.db.read(self._read)
-        structlog.contextvars.bind_contextvars(**self._ids)  # For the tool's own logs too.
+        ids = {"session_id": self.session.head.id, "turn_id": self.session.turn.id, "call_id": self._call_id}
+        structlog.contextvars.bind_contextvars(**ids)  # For the tool's own logs too.
+        self._log = logger(**ids, tool=self.call.name)
         self._cast = self._root_cast.of(self.session.head)
         self._member = self._cast.member(self.session.turn.agent)
         while self.call.state != "done" and self.session.epoch == self._epoch:
@@ -64,14 +66,6 @@ class ToolActivity:
                     if waiting := await self._still_waiting():
                         return waiting
         return await self._outcome()
-
-    @property
-    def _ids(self) -> dict[str, str]:
-        return {"session_id": self.session.head.id, "turn_id": self.session.turn.id, "call_id": self._call_id}
-
-    @property
-    def _log(self) -> structlog.stdlib.BoundLogger:
-        return logger(**self._ids, tool=self.call.name)
 
     async def _read(self, reader: Reader) -> None:
         self.session = Snapshot(await row_of(reader, self._uid))
