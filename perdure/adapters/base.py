@@ -22,7 +22,8 @@ from perdure.errors import ConfigurationError, ModelAuthError, ModelBadRequestEr
 from perdure.messages import ChatMessage, Delta, ToolDefinition
 from perdure.text import shorten, well_formed
 
-_TIMEOUT = httpx.Timeout(None, connect=connections.CONNECT_SECONDS).as_dict()
+# For a caller's own transport. The shared connections have their own.
+_TIMEOUT = httpx.Timeout(None, connect=connections.CONNECT_SECONDS, write=120).as_dict()
 _MAX_ERROR_BYTES = 1 << 20
 _NOWHERE = httpx.URL()
 
